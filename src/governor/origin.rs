@@ -308,13 +308,24 @@ impl Origin {
         }
     }
 
-    pub(super) fn adopt(&mut self, finding: Finding, now: Moment) {
-        let found = self
-            .learner
-            .as_mut()
-            .and_then(|learner| learner.adopt(finding, &self.traffic, now));
-        if let Some(breadth) = found {
+    pub(super) fn adopt(&mut self, finding: Finding, settings: &Settings, now: Moment) {
+        let (traits, learner) = (finding.traits, self.learner.as_mut());
+        let lesson = learner.and_then(|it| it.adopt(finding, &self.traffic, now));
+        let lesson = lesson.unwrap_or_default();
+        if let Some(breadth) = lesson.breadth {
             self.pauses.remember(breadth);
+        }
+        if let Some((group, rejections)) = lesson.still_closed {
+            for stamp in rejections {
+                let rejection = Rejection {
+                    stamp,
+                    traits: &traits,
+                    hint: None,
+                    at: now,
+                    probe_after: settings.probe_after,
+                };
+                self.pauses.confirm(group, &rejection);
+            }
         }
     }
 

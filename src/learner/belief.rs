@@ -5,9 +5,8 @@ use std::time::Duration;
 use super::LAST_CHANCE;
 use super::doubt::Doubt;
 use super::estimate::{Estimate, Support};
-use super::fit::Fit;
 use super::history::Block;
-use super::log::{Entry, Fate};
+use super::log::Entry;
 use super::model::Model;
 use crate::Unit;
 use crate::limit::{Applicant, Depth, Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit};
@@ -49,10 +48,27 @@ pub(super) struct Belief {
 }
 
 impl Belief {
-    /// Its meter starts where the `log` leaves it.
-    pub(super) fn new(estimate: Estimate, fit: &Fit, account: Group, log: &[Entry]) -> Self {
-        let (group, unit, shape, block) = (fit.observed, Unit::REQUESTS, estimate.shape, fit.block);
-        let mut meter = Meter::new(Limit { group, unit, shape });
+    /// A limit with nothing spent, on the `group` that is part of an `account`'s `extent`.
+    pub(super) fn new(estimate: Estimate, group: Group, extent: Group, account: Group) -> Self {
+        let (unit, shape) = (Unit::REQUESTS, estimate.shape);
+        Self {
+            estimate,
+            meter: Meter::new(Limit { group, unit, shape }),
+            doubt: estimate.doubt(),
+            rejection: Number::default(),
+            account,
+            extent,
+            seen_up_to: Number::default(),
+            last_sent: Moment::START,
+            is_holding: false,
+            pressed_at: Moment::START,
+            alone_until: Moment::START,
+        }
+    }
+
+    /// Has its meter start where a `block` of such a `model`, and the `log` since, leave it.
+    pub(super) fn after(mut self, block: &Block, model: Model, log: &[Entry]) -> Self {
+        let (Limit { group, shape, .. }, meter) = (self.meter.limit(), &mut self.meter);
         if let Shape::Bucket(rate) = shape {
             // Whatever its true depth, the bucket was empty at the block.
             meter.take(rate.burst_size(), block.closed_until);
@@ -67,27 +83,19 @@ impl Belief {
                 Shape::Bucket(_) => {
                     is_accepted && sent >= block.began.max(meter.ready_at(1) - HINT_RESOLUTION)
                 }
-                Shape::Sliding(_) => is_accepted || matches!(fit.best.model, Model::Strict(_)),
+                Shape::Sliding(_) => is_accepted || matches!(model, Model::Strict(_)),
                 Shape::Fixed(_) => is_accepted && sent >= reopened,
-                Shape::InFlight(_) => entry.fate == Fate::InFlight,
+                Shape::InFlight(_) => entry.is_in_flight(),
             };
             if is_counted {
                 meter.take(entry.count, sent);
             }
         }
-        Self {
-            estimate,
-            meter,
-            doubt: estimate.doubt(),
-            rejection: block.first,
-            account,
-            extent: fit.group,
-            seen_up_to: log.last().map_or(block.first, |entry| entry.number),
-            last_sent: log.last().map_or(block.began, |entry| entry.sent),
-            is_holding: false,
-            pressed_at: Moment::START,
-            alone_until: Moment::START,
-        }
+        self.rejection = block.first;
+        (self.seen_up_to, self.last_sent) = log
+            .last()
+            .map_or((block.first, block.began), |it| (it.number, it.sent));
+        self
     }
 
     pub(super) fn support(&self) -> Support {

@@ -105,6 +105,12 @@ impl Estimate {
         }
     }
 
+    /// The same limit, for a group whose own attempts have not proven it.
+    pub(super) fn borrowed(self) -> Self {
+        let support = self.support.min(Support::Likely);
+        Self { support, ..self }
+    }
+
     /// A guess is searched upwards from at once. Anything better is trusted for a while.
     pub(super) fn doubt(&self) -> Doubt {
         match self.support {
@@ -187,6 +193,18 @@ impl<'a> Basis<'a> {
         }
     }
 
+    /// The speed that was carried from the last block to this one, less a `burst`.
+    fn carried(&self, burst: f64) -> Speed {
+        let (history, block) = (&self.fit.history, &self.fit.block);
+        let earlier = history.blocks[..self.fit.place].last();
+        let (from, began) = earlier.map_or((0, history.start), |it| (it.index, it.began));
+        let count: f64 = history.points[from..block.index]
+            .iter()
+            .map(|it| it.accepted)
+            .sum();
+        Speed::of((count - burst).max(0.0), block.began - began)
+    }
+
     /// Where a search starts: a little below what was carried from the last block to this one.
     fn guess(&self) -> Speed {
         let Self {
@@ -198,9 +216,8 @@ impl<'a> Basis<'a> {
         let speed = match fit.history.blocks[..fit.place].last() {
             None => steady.towards(reached.max(steady), 0.5),
             Some(earlier) => {
-                let cycle = &fit.history.points[earlier.index..fit.block.index];
-                let count: f64 = cycle.iter().map(|point| point.accepted).sum();
-                let carried = Speed::of(count, fit.block.began - earlier.began);
+                let carried = self.carried(0.0);
+                let count = carried.over(fit.block.began - earlier.began).round();
                 let share = if self.crowding > 0.0 { 0.65 } else { 0.85 };
                 match count >= LAST_FEW {
                     true => (reached * share).max(carried * (share + 0.15)),
@@ -239,7 +256,8 @@ impl<'a> Basis<'a> {
             }
             (Model::Spacing, _) => (speed.min(lowest * 2.0) * margin, 1.0),
             (Model::Bucket(speed), _) if size >= 2.0 => {
-                let speed = (speed * 0.995).min(lowest.towards(highest, 0.3));
+                let cautious = lowest.towards(highest, 0.3);
+                let speed = (speed * 0.995).min(cautious.max(self.carried(size)));
                 (speed, size * DEPTH - speed.over(JITTER / 4))
             }
             _ => (speed * margin, 1.0),
@@ -255,7 +273,7 @@ impl<'a> Basis<'a> {
         let Fit {
             best, explained, ..
         } = self.fit;
-        let has_overrun = |old: Estimate| old.speed < best.speed * 0.95 || explained.len() > 3;
+        let has_overrun = |old: Estimate| old.speed < best.speed * 0.9 || explained.len() > 3;
         self.latency.is_mostly_work()
             || self.refuted.is_some_and(has_overrun)
             || self

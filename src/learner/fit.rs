@@ -7,7 +7,9 @@ use super::history::{self, Block, History, MOST_BLOCKS};
 use super::log::Entry;
 use super::model::Replay;
 use super::trial::{Candidate, Trial};
-use crate::limit::{Breadth, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Traits};
+use crate::limit::{
+    Breadth, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Stamp, Traits,
+};
 
 /// What a limit may cover, with the odds of each. Of two that cover the same attempts, the first is tried.
 const BREADTHS: [(Breadth, Nats); 9] = [
@@ -72,6 +74,10 @@ impl Fit {
         let (split, more) = (self.best.split, PER_BLOCK * blocks.saturating_sub(3) as f64);
         split.evidence() >= BEYOND_CHANCE.min(LIKELY + more)
             && split.above.share() >= (8.0 * split.since.share()).min(0.25)
+    }
+
+    pub(super) fn unended(&self) -> Option<[Stamp; 2]> {
+        self.history.blocks[self.place].unended()
     }
 
     pub(super) fn explains(&self, rejection: Number) -> bool {
@@ -203,7 +209,7 @@ mod tests {
     use super::super::log::{Fate, Log};
     use super::super::model::Model;
     use super::*;
-    use crate::limit::{Depth, Gate, Limit, Meter, Payload, Shape, Stamp, Target};
+    use crate::limit::{Depth, Gate, Limit, Meter, Payload, Shape, Target};
     use crate::{Rate, Scope, Unit};
 
     fn traits(method: Method, path: &str) -> Traits {

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::evidence::Tally;
 use super::log::{Entry, Fate, thin};
-use crate::limit::{Breadth, FORGOTTEN_AFTER, HINT_RESOLUTION, JITTER, Moment, Number};
+use crate::limit::{Breadth, FORGOTTEN_AFTER, HINT_RESOLUTION, JITTER, Moment, Number, Stamp};
 
 /// A fit looks at about this many entries, and judges meters by this many blocks.
 const POINTS: usize = 640;
@@ -45,6 +45,19 @@ pub(super) struct Block {
 }
 
 impl Block {
+    /// The block that a rejection begins.
+    pub(super) fn of(entry: &Entry) -> Self {
+        let mut block = Self {
+            first: entry.number,
+            began: entry.sent,
+            heard_at: entry.answered,
+            closed_until: entry.sent,
+            ..Self::default()
+        };
+        block.add(entry);
+        block
+    }
+
     pub(super) fn closed_for(&self) -> Duration {
         self.closed_until - self.began
     }
@@ -52,6 +65,12 @@ impl Block {
     /// For how long it stopped the calls.
     pub(super) fn paused_for(&self) -> Duration {
         (self.open_by - self.began).max(self.hint)
+    }
+
+    /// Its first and its last rejection, if nothing has shown that the limiter reopened.
+    pub(super) fn unended(&self) -> Option<[Stamp; 2]> {
+        let ends = [(self.first, self.began), (self.last, self.last_rejected)];
+        (self.open_by == Moment::NEVER).then(|| ends.map(|(number, sent)| Stamp { number, sent }))
     }
 
     pub(super) fn numbers(&self) -> RangeInclusive<Number> {
@@ -114,7 +133,7 @@ pub(super) struct History {
 impl History {
     pub(super) fn of(mut entries: Vec<Entry>, repeats: &HashSet<Number>, now: Moment) -> Self {
         // So many can be in flight that they too must be merged.
-        let in_flight = entries.iter_mut().filter(|it| it.fate == Fate::InFlight);
+        let in_flight = entries.iter_mut().filter(|it| it.is_in_flight());
         in_flight.for_each(|entry| entry.fate = Fate::Accepted);
         thin(&mut entries, POINTS, Breadth::ORIGIN, now);
         let entries = &entries[entries.len().saturating_sub(2 * POINTS)..];
@@ -143,16 +162,11 @@ impl History {
             };
             block.add(entry);
         } else if is_news {
-            let mut block = Block {
-                index: self.points.len(),
-                first: entry.number,
-                began: entry.sent,
-                heard_at: entry.answered,
-                closed_until: entry.sent,
-                ..Block::default()
-            };
-            block.add(entry);
-            self.blocks.push(block);
+            let index = self.points.len();
+            self.blocks.push(Block {
+                index,
+                ..Block::of(entry)
+            });
         }
         let (first_at, at) = (self.seconds(entry.first_sent), self.seconds(entry.sent));
         self.news.push((news as f32, (at - first_at) as f32));

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::belief::Belief;
 use super::estimate::{Estimate, Support};
 use super::fit::{BEYOND_CHANCE, Fit};
-use super::log::Log;
+use super::history::Block;
+use super::log::{Entry, Log};
 use super::noise::{Cause, Demand, Noise, Purpose};
 use super::{Extent, MOST_GROUPS, Traffic};
 use crate::limit::{
@@ -13,6 +14,8 @@ use crate::limit::{
 };
 
 const LIMITS_PER_GROUP: usize = 3;
+/// An object's limit is lent to the objects of this many of its route's latest rejections.
+const SIBLINGS: usize = 64;
 /// A URL that is rejected twice, with this many acceptances and no other rejection between, is
 /// refused for its own sake.
 const SINGLED_OUT: u32 = 12;
@@ -250,7 +253,7 @@ impl Learned {
             return Support::Guess;
         }
         // The length of a block that has not ended is not known.
-        let is_timed = fit.history.blocks[fit.place].open_by < Moment::NEVER;
+        let is_timed = fit.unended().is_none();
         if is_review || is_timed || (is_likely && fit.explained.len() > 2) {
             self.enforce(fit, traits, log, &traffic.latency);
         }
@@ -277,13 +280,34 @@ impl Learned {
         let estimate = Estimate::new(fit, old, latency, self.noise.demand);
         self.retain(traits, |old| stays(old));
         let account = traits.group(Breadth::ACCOUNT);
-        self.insert(
-            fit.observed,
-            Belief::new(estimate, fit, account, &log.entries),
-        );
+        let belief = Belief::new(estimate, fit.observed, fit.group, account);
+        self.insert(belief.after(&fit.block, fit.best.model, &log.entries));
+        if estimate.support > Support::Guess && fit.group.breadth() == Breadth::OBJECT {
+            self.lend(estimate.borrowed(), fit, traits, &log.entries);
+        }
+        self.recount();
     }
 
-    fn insert(&mut self, group: Group, belief: Belief) {
+    /// As a rule a route has one limit for all its objects, so the others that it has refused get this one.
+    fn lend(&mut self, estimate: Estimate, fit: &Fit, traits: &Traits, log: &[Entry]) {
+        let (route, account) = (traits.group(Breadth::ROUTE), traits.group(Breadth::ACCOUNT));
+        let is_sibling = |it: &&Entry| it.is_rejected() && route.covers(&it.traits);
+        for entry in log.iter().rev().filter(is_sibling).take(SIBLINGS) {
+            let [group, extent] =
+                [fit.observed, fit.group].map(|it| entry.traits.group(it.breadth()));
+            let mut own = self.beliefs.get(group).into_iter().flatten();
+            if !own.any(Belief::has_shape) {
+                let belief = Belief::new(estimate, group, extent, account);
+                let mut belief = belief.after(&Block::of(entry), fit.best.model, log);
+                belief.seen_up_to = entry.number;
+                self.beliefs.remove(group);
+                self.insert(belief);
+            }
+        }
+    }
+
+    fn insert(&mut self, belief: Belief) {
+        let group = belief.meter.limit().group;
         if belief.support() == Support::Proven {
             self.precedent = Some(belief.extent.breadth());
         }
@@ -294,6 +318,9 @@ impl Learned {
         beliefs.drain(..beliefs.len().saturating_sub(LIMITS_PER_GROUP - 1));
         beliefs.reserve_exact(1);
         beliefs.push(belief);
+    }
+
+    fn recount(&mut self) {
         let each = self
             .beliefs
             .values()

@@ -41,6 +41,10 @@ impl Entry {
         matches!(self.fate, Fate::Rejected(_))
     }
 
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.fate == Fate::InFlight
+    }
+
     #[inline]
     fn absorb(&mut self, earlier: &Self) {
         let took = earlier.answered.since(earlier.sent);
@@ -84,8 +88,9 @@ impl Log {
         let entries = &mut self.entries;
         let rejections = entries.iter().filter(|it| it.is_rejected()).count();
         forget(entries, rejections, MOST_REJECTIONS, Entry::is_rejected);
+        let room = room + entries.iter().filter(|it| it.is_in_flight()).count();
         thin(entries, room, Breadth::ROUTE, now);
-        forget(entries, entries.len(), room, |it| it.fate != Fate::InFlight);
+        forget(entries, entries.len(), room, |it| !it.is_in_flight());
         entries.shrink_to(room.max(entries.len()) / 3 * 4);
         self.thinned_to = entries.len();
     }

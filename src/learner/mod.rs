@@ -68,6 +68,16 @@ pub(crate) struct Learner {
     learned: Option<Box<Learned>>,
 }
 
+/// What a fit means for the pauses.
+#[derive(Debug, Default)]
+pub(crate) struct Lesson {
+    /// The breadth of its limit, if that is more than a guess.
+    pub(crate) breadth: Option<Breadth>,
+    /// Its group, with the first and the last rejection, if the acceptance that ended the pause was
+    /// from outside that group.
+    pub(crate) still_closed: Option<(Group, [Stamp; 2])>,
+}
+
 /// What the governor knows of the origin as a whole.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Traffic {
@@ -264,20 +274,24 @@ impl Learner {
         })
     }
 
-    /// Puts a finding into force, and returns the breadth of its limit if that is more than a guess.
+    /// Puts a finding into force.
     pub(crate) fn adopt(
         &mut self,
         finding: Finding,
         traffic: &Traffic,
         now: Moment,
-    ) -> Option<Breadth> {
+    ) -> Option<Lesson> {
         let learned = self.learned.as_mut()?;
         let (occasion, fit) = (learned.end_fit(traffic, now), finding.fit?);
         let support = learned.adopt(&fit, &finding.traits, occasion, &self.log, traffic);
         if support > Support::Guess || occasion == Occasion::Block {
             self.ramp.halve();
         }
-        (support > Support::Guess).then_some(fit.group.breadth())
+        let unended = fit.unended().filter(|_| occasion == Occasion::Block);
+        Some(Lesson {
+            breadth: (support > Support::Guess).then_some(fit.group.breadth()),
+            still_closed: unended.map(|rejections| (fit.group, rejections)),
+        })
     }
 
     /// Forgets the limits of one account, or of all, since they may have changed.

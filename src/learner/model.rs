@@ -75,7 +75,8 @@ impl Replay {
                     last
                 };
                 let merged = (it.at - it.first_at) / (it.accepted - 1.0).max(0.0);
-                let gap = (it.at - last).min(merged).max(TOGETHER);
+                // A mean hides the close pairs that a rejection's own gap shows, so the first gap counts too.
+                let gap = (it.first_at - last).min(merged).max(TOGETHER);
                 last = if it.accepted > 0.0 { it.at } else { last };
                 (gap.recip() + 1.0, it.at..it.at + 2.0 * gap)
             }),

@@ -24,8 +24,10 @@ const MANY: f64 = 0.08;
 /// After such a run, a batch puts this many blocks down to a limit, and more of them each time.
 const FIRST_REPRIEVE: u32 = 12;
 const LONGEST_REPRIEVE: u32 = 48;
-/// Chance seldom strikes one call this often.
+/// Chance seldom strikes one call this often, unless there have been so many that this many such
+/// calls are due.
 const UNLUCKY: u32 = 4;
+const RARE: f64 = 0.005;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Demand {
@@ -80,7 +82,8 @@ pub(super) struct Noise {
     /// A cumulative sum of the evidence that a share `excess` of attempts is rejected beyond chance.
     run: Nats,
     excess: f64,
-    /// The acceptances since the last run.
+    /// The acceptances in all, and since the last run.
+    accepted: u64,
     calm: u64,
     reprieve: u32,
     reprieve_left: u32,
@@ -111,7 +114,7 @@ impl Noise {
     #[inline]
     pub(super) fn on_accepted(&mut self, purpose: Purpose) {
         self.count(purpose, Tally::accepted(1));
-        self.calm += 1;
+        (self.accepted, self.calm) = (self.accepted + 1, self.calm + 1);
         if self.run > 0.0 {
             self.run = (self.run + (1.0 - self.excess).ln()).max(0.0);
         }
@@ -146,9 +149,11 @@ impl Noise {
             self.reprieve = self.reprieve.max(FIRST_REPRIEVE);
             self.reprieve_left = self.reprieve;
         }
+        let is_due = (!is_throttle || share <= MANY)
+            && self.accepted as f64 * share.powf(attempt.into()) > RARE;
         match self.verdict {
             _ if self.run >= improbable => Cause::Run,
-            _ if is_batch && attempt >= UNLUCKY => Cause::Limit,
+            _ if is_batch && attempt >= UNLUCKY && !is_due => Cause::Limit,
             Cause::Limit if !is_throttle && !self.is_reprieved() => Cause::Unclear,
             verdict => verdict,
         }

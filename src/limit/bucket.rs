@@ -65,7 +65,8 @@ impl Bucket {
         let mut next = Self::new(rate);
         let owed = self.full_at.since(now).over(self.interval);
         let refill = Duration::try_from_secs_f64(owed * next.time_for(1).as_secs_f64());
-        next.full_at = now + refill.unwrap_or(Duration::MAX);
+        // One that was full before now stays so, or a late timer could not be made up for.
+        next.full_at = self.full_at.min(now) + refill.unwrap_or(Duration::MAX);
         next
     }
 
@@ -110,6 +111,13 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_change_of_rate_keeps_when_an_idle_bucket_filled() {
+        let later = Moment::START + Duration::from_secs(1);
+        let faster = Bucket::new(Rate::per_second(1)).with_rate(Rate::per_second(2), later);
+        assert_eq!(faster.ready_at(1), Moment::START);
     }
 
     #[test]

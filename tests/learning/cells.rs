@@ -103,6 +103,12 @@ fn small_windows_with_few_workers_lose_no_job() {
 }
 
 #[test]
+fn thousands_of_attempts_in_flight_lose_no_job() {
+    let scenario = &draw(Family::Long, 40031)[0].scenario;
+    assert_eq!(scenario.run_default_layer(40031).failed, 0, "{scenario}");
+}
+
+#[test]
 fn a_limiter_that_looks_like_another_kind_loses_no_job_and_little_time() {
     let lookalikes = [
         ("a deep bucket, like a window", 21132, 0),

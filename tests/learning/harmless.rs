@@ -38,6 +38,12 @@ fn frequent_random_503s_cost_little_more_than_plain_backoff() {
 }
 
 #[test]
+fn random_503s_in_a_long_quick_batch_teach_no_limit() {
+    assert_met("1%", &harm::with_random_503s(0.01, 20_000, 2));
+    assert_met("5%", &harm::with_random_503s(0.05, 20_000, 2));
+}
+
+#[test]
 fn a_limit_that_halves_and_doubles_is_followed() {
     for hint in HINTS {
         assert_met(hint, &harm::with_a_limit_that_halves_and_doubles(hint, 1));

@@ -75,6 +75,20 @@ fn accounts_that_are_hard_to_read_lose_no_job_and_little_time() {
 }
 
 #[test]
+fn a_narrow_limit_behind_a_wide_one_loses_no_job() {
+    for (name, hint, sizes) in [
+        ("writes at", Hint::None, Sizes::listed(100)),
+        ("Slack", Hint::None, Sizes::drawn(139)),
+        ("five channels", Hint::None, Sizes::listed(169)),
+        ("five channels", Hint::None, Sizes::drawn(8)),
+        ("five channels", Hint::RetryAfter, Sizes::drawn(190)),
+    ] {
+        let situation = ACCOUNTS.iter().find(|it| it.name.contains(name)).unwrap();
+        assert_eq!(situation.run(hint, sizes).lost, 0, "{name}");
+    }
+}
+
+#[test]
 fn every_stream_under_reported_quotas_finishes_in_nearly_the_ideal_time() {
     for situation in &VENDORS {
         let (run, name) = (

@@ -169,9 +169,7 @@ impl Pauses {
         match extent {
             _ if is_taken_in => {}
             Extent::Nobody => {}
-            Extent::Known(group, _) => {
-                self.open(group, Standing::Certain, rejection).standing = Standing::Certain
-            }
+            Extent::Known(group, _) => self.confirm(group, rejection),
             Extent::Unknown(_) => {
                 for (place, (breadth, scouts)) in SUSPECTS.into_iter().enumerate().rev() {
                     if self.suspect(group(breadth), place, scouts, rejection) {
@@ -249,6 +247,11 @@ impl Pauses {
             .get_or_insert_with(group, || Pause::new(standing, rejection));
         pause.add(rejection);
         pause
+    }
+
+    /// Pauses `group` with no scouts, until a probe is accepted.
+    pub(super) fn confirm(&mut self, group: Group, rejection: &Rejection<'_>) {
+        self.open(group, Standing::Certain, rejection).standing = Standing::Certain;
     }
 
     /// Pauses `group` on the server's word, with no scouts and no probe.

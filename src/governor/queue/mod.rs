@@ -488,7 +488,7 @@ impl Queue {
         let (state, origin) = self.scopes.with_origin(id);
         let (origin_id, traits) = (state.origin, finding.traits);
         state.users -= 1;
-        origin.adopt(finding, now);
+        origin.adopt(finding, &self.settings, now);
         self.scopes.recount(origin_id);
         self.wake_stations(origin_id, &traits, now);
         self.dispatch(now);

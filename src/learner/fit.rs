@@ -7,9 +7,7 @@ use super::history::{self, Block, History, MOST_BLOCKS};
 use super::log::Entry;
 use super::model::Replay;
 use super::trial::{Candidate, Trial};
-use crate::limit::{
-    Breadth, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Stamp, Traits,
-};
+use crate::limit::{Breadth, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Traits};
 
 /// What a limit may cover, with the odds of each. Of two that cover the same attempts, the first is tried.
 const BREADTHS: [(Breadth, Nats); 9] = [
@@ -76,8 +74,19 @@ impl Fit {
             && split.above.share() >= (8.0 * split.since.share()).min(0.25)
     }
 
-    pub(super) fn unended(&self) -> Option<[Stamp; 2]> {
-        self.history.blocks[self.place].unended()
+    /// Whether its group has had nothing accepted since the block.
+    pub(super) fn is_still_closed(&self) -> bool {
+        !self.is_timed()
+            && self
+                .history
+                .points
+                .last()
+                .is_some_and(|it| it.accepted == 0.0)
+    }
+
+    /// The length of a block that has not ended is not known.
+    pub(super) fn is_timed(&self) -> bool {
+        self.history.blocks[self.place].open_by < Moment::NEVER
     }
 
     pub(super) fn explains(&self, rejection: Number) -> bool {
@@ -209,7 +218,7 @@ mod tests {
     use super::super::log::{Fate, Log};
     use super::super::model::Model;
     use super::*;
-    use crate::limit::{Depth, Gate, Limit, Meter, Payload, Shape, Target};
+    use crate::limit::{Depth, Gate, Limit, Meter, Payload, Shape, Stamp, Target};
     use crate::{Rate, Scope, Unit};
 
     fn traits(method: Method, path: &str) -> Traits {

@@ -67,10 +67,10 @@ impl Block {
         (self.open_by - self.began).max(self.hint)
     }
 
-    /// Its first and its last rejection, if nothing has shown that the limiter reopened.
-    pub(super) fn unended(&self) -> Option<[Stamp; 2]> {
-        let ends = [(self.first, self.began), (self.last, self.last_rejected)];
-        (self.open_by == Moment::NEVER).then(|| ends.map(|(number, sent)| Stamp { number, sent }))
+    /// Its first and its last rejection.
+    pub(super) fn ends(&self) -> [Stamp; 2] {
+        [(self.first, self.began), (self.last, self.last_rejected)]
+            .map(|(number, sent)| Stamp { number, sent })
     }
 
     pub(super) fn numbers(&self) -> RangeInclusive<Number> {

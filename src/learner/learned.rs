@@ -252,9 +252,7 @@ impl Learned {
             });
             return Support::Guess;
         }
-        // The length of a block that has not ended is not known.
-        let is_timed = fit.unended().is_none();
-        if is_review || is_timed || (is_likely && fit.explained.len() > 2) {
+        if is_review || fit.is_timed() || (is_likely && fit.explained.len() > 2) {
             self.enforce(fit, traits, log, &traffic.latency);
         }
         self.usual_backlog = traffic.backlog;

@@ -287,10 +287,10 @@ impl Learner {
         if support > Support::Guess || occasion == Occasion::Block {
             self.ramp.halve();
         }
-        let unended = fit.unended().filter(|_| occasion == Occasion::Block);
+        let is_closed = occasion == Occasion::Block && fit.is_still_closed();
         Some(Lesson {
             breadth: (support > Support::Guess).then_some(fit.group.breadth()),
-            still_closed: unended.map(|rejections| (fit.group, rejections)),
+            still_closed: is_closed.then(|| (fit.group, fit.block.ends())),
         })
     }
 

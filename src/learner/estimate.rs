@@ -234,6 +234,11 @@ impl<'a> Basis<'a> {
         };
         // However slow the calls have been, the limiter took one again at the end of the block.
         let slowest = Speed::of(1.0, fit.block.paused_for() + HINT_RESOLUTION);
+        // One block that nothing explains does not undo all that a limit had shown.
+        let shown = self
+            .old
+            .filter(|old| old.support > Support::Guess && old.longest_block <= SHORT_BLOCK);
+        let slowest = shown.map_or(slowest, |old| slowest.max(old.speed * 0.5));
         speed.max(steady * self.demand.headroom()).max(slowest)
     }
 

@@ -83,7 +83,7 @@ pub use config_error::ConfigError;
 pub use error::Error;
 pub use governor::{Charge, Governor, Learning};
 pub use layer::RetryAfterLayer;
-pub use limit::{Limits, ParseRateError, Rate, Scope, Unit};
+pub use limit::{Limits, ParseRateError, Priority, Rate, Scope, Unit};
 pub use observe::Stats;
 pub use options::{Replay, RequestOptions};
 pub use outcome::Outcome;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::limit::{Cost, Patience};
 use crate::replay::BodyFactory;
-use crate::{ReplayBody, Scope, Unit};
+use crate::{Priority, ReplayBody, Scope, Unit};
 
 /// Whether a request may be sent again, whatever its method says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub(crate) struct Overrides {
     pub(crate) scope: Option<Scope>,
     pub(crate) replay: Option<Replay>,
     pub(crate) patience: Patience,
+    pub(crate) priority: Priority,
     pub(crate) cost: Cost,
     pub(crate) route: Option<Cow<'static, str>>,
     pub(crate) body_factory: Option<BodyFactory>,
@@ -55,6 +56,7 @@ static NO_OVERRIDES: Overrides = Overrides {
     scope: None,
     replay: None,
     patience: Patience::Wait,
+    priority: Priority::Normal,
     cost: Cost::USUAL,
     route: None,
     body_factory: None,
@@ -86,8 +88,12 @@ impl RequestOptions {
         self.with(|options| options.replay = Some(replay))
     }
 
-    /// Stops with [`WouldWait`](crate::StopReason::WouldWait) rather than queue or back off, for a
-    /// call that a person is waiting on.
+    /// Sets the call's place in line: ahead of all that have a lower priority.
+    pub fn priority(self, priority: Priority) -> Self {
+        self.with(|options| options.priority = priority)
+    }
+
+    /// Stops with [`WouldWait`](crate::StopReason::WouldWait) rather than queue or back off.
     pub fn fail_fast(self) -> Self {
         self.with(|options| options.patience = Patience::FailFast)
     }
@@ -132,6 +138,7 @@ impl fmt::Debug for RequestOptions {
             .field("max_retries", &options.max_retries)
             .field("replay", &options.replay)
             .field("patience", &options.patience)
+            .field("priority", &options.priority)
             .field("cost", &options.cost)
             .finish_non_exhaustive()
     }

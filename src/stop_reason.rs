@@ -52,4 +52,5 @@ stop_reasons! {
     NotRetryable, "not_retryable", "the failure is not of a kind that is retried", None;
     WrongBodyFactory, "wrong_body_factory", "its `body_factory` makes another type than its body",
         Some("return the request's own body type from the `body_factory`");
+    Closed, "closed", "the governor was closed", None;
 }

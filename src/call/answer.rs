@@ -314,6 +314,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
         )?;
         (self.safety).allows_retry(&judgement, earlier.effect, self.options.get().replay)?;
         self.may_retry()?;
+        ensure(
+            !self.governor().is_closed_to(self.role.depth()),
+            StopReason::Closed,
+        )?;
         let admitted_at = self
             .governor()
             .earliest(&self.admission, &self.claim(), now);

@@ -142,10 +142,10 @@ where
                 StageProjection::Draining { body } => {
                     call.on_drained(ready!(body.as_mut().poll(cx)))
                 }
-                StageProjection::BackingOff => {
-                    ready!(call.poll_backoff(this.alarm, cx));
-                    Next::Queue
-                }
+                StageProjection::BackingOff => match ready!(call.poll_backoff(this.alarm, cx)) {
+                    Ok(()) => Next::Queue,
+                    Err(reason) => call.on_refusal(reason),
+                },
                 StageProjection::Done => panic!("`ResponseFuture` polled after completion"),
             };
             this.stage.set(match next {

@@ -152,10 +152,8 @@ impl<Req, Res> Call<Req, Res> {
             cost: options.cost.clone(),
             deadline: self.deadline,
             patience: options.patience,
-            depth: match self.role {
-                Role::Governing(depth) => depth,
-                Role::PassingThrough => Depth::TOP,
-            },
+            priority: options.priority,
+            depth: self.role.depth(),
             attempts: self.attempts,
             attempts_left: self
                 .max_retries()
@@ -198,7 +196,13 @@ impl<Req, Res> Call<Req, Res> {
 
     /// Ready when the hint or the backoff is over. A line spaces calls out by itself, so where there is
     /// one a hint gets no jitter, which would only let later calls overtake.
-    fn poll_backoff(&mut self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_backoff(
+        &mut self,
+        alarm: &mut Alarm,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), StopReason>> {
+        let depth = self.role.depth();
+        self.with_governor(|governor, admission| governor.back_off(admission, depth, cx.waker()))?;
         if let Some(failure) = &self.failure
             && failure.hint >= Some(HINT_RESOLUTION)
             && failure.retry_at > failure.not_before
@@ -213,7 +217,7 @@ impl<Req, Res> Call<Req, Res> {
                 failure.retry_at = hint_ends;
             }
         }
-        alarm.poll_until(self.retry_at(), self.clock(), cx)
+        alarm.poll_until(self.retry_at(), self.clock(), cx).map(Ok)
     }
 
     fn faces_a_long_wait(&self, now: Moment) -> bool {

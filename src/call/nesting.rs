@@ -78,6 +78,14 @@ impl Role {
     }
 
     #[inline]
+    pub(super) fn depth(self) -> Depth {
+        match self {
+            Self::Governing(depth) => depth,
+            Self::PassingThrough => Depth::TOP,
+        }
+    }
+
+    #[inline]
     pub(super) fn governs(self) -> bool {
         self != Self::PassingThrough
     }

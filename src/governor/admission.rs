@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::lines::{Turn, WaiterId};
+use super::lines::WaiterId;
 use super::scopes::ScopeId;
-use crate::Scope;
+use super::sleepers::SleeperId;
+use super::turn::Turn;
 use crate::limit::{Cost, Depth, Moment, Patience, Stamp, Traits};
 use crate::signal::NamedQuota;
+use crate::{Priority, Scope};
 
 /// With no deadline stated, a call gives up when it has got nowhere for this long.
 pub(crate) const DEAD_END: Duration = Duration::from_secs(120);
@@ -38,6 +40,7 @@ pub(crate) struct Claim {
     pub(crate) cost: Cost,
     pub(crate) deadline: Deadline,
     pub(crate) patience: Patience,
+    pub(crate) priority: Priority,
     pub(crate) depth: Depth,
     /// How many attempts the call has made, and how many it may still make, this one included.
     pub(crate) attempts: u32,
@@ -103,7 +106,9 @@ pub(super) enum Stage {
     #[default]
     Idle,
     /// Waiting for the inner service. It counts against the queue's bound and blocks nobody.
-    Unready,
+    Unready(SleeperId),
+    /// Waiting out its own hint or backoff.
+    BackingOff(SleeperId),
     Queued(WaiterId),
     /// A permit for an attempt that has no answer yet.
     InFlight(Stamp),

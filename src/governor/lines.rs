@@ -3,8 +3,8 @@
 //! A call starts in its scope's line. If what holds it covers only part of that line, such as one
 //! route, it steps aside into a line for that part, so that it does not hold up the calls behind it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
@@ -13,8 +13,9 @@ use slab::Slab;
 use super::admission::{Claim, Place, Subject};
 use super::schedule::{Slot, Station};
 use super::scopes::ScopeId;
-use crate::StopReason;
-use crate::limit::{Breadth, Breadths, Depth, Group, Moment, Stamp, Traits};
+use super::turn::{Neglect, Turn};
+use crate::limit::{Breadth, Breadths, Census, Group, Moment, Stamp, Traits};
+use crate::{Priority, StopReason};
 
 /// An empty table is shrunk if it is larger, so that one huge batch does not keep its memory.
 const KEPT_CAPACITY: usize = 1024;
@@ -28,20 +29,8 @@ pub(super) struct WaiterId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LineId(u32);
 
-/// A place in the order of service: the deepest call first, and then the oldest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
-    rank: Reverse<Depth>,
-    arrival: u64,
-}
-
-impl Turn {
-    /// The turn of the next call to arrive.
-    #[inline]
-    pub(super) fn next(&mut self, depth: Depth) -> Self {
-        (self.rank, self.arrival) = (Reverse(depth), self.arrival + 1);
-        *self
-    }
+impl LineId {
+    pub(super) const FIRST: Self = Self(0);
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +65,9 @@ pub(super) struct Line {
     pub(super) scope: ScopeId,
     pub(super) group: Group,
     members: BTreeSet<(Turn, WaiterId)>,
+    census: Census,
+    /// Of its low and its normal calls.
+    pub(super) neglect: [Neglect; 2],
     pub(super) slot: Slot,
     /// The station that let it go. The next line there is woken when this one has had its chance.
     pub(super) woken_from: Option<Station>,
@@ -88,6 +80,14 @@ pub(super) struct Line {
 impl Line {
     pub(super) fn first(&self) -> Option<(Turn, WaiterId)> {
         self.members.first().copied()
+    }
+
+    /// Its members of one priority, side calls apart.
+    pub(super) fn of(&self, priority: Priority) -> impl DoubleEndedIterator<Item = WaiterId> {
+        let start = |priority| (Turn::first_of(priority), WaiterId(0));
+        let end = priority.lower().last().map(start);
+        let range = (Included(start(priority)), end.map_or(Unbounded, Excluded));
+        self.members.range(range).map(|(_, id)| *id)
     }
 
     pub(super) fn members(&self) -> impl DoubleEndedIterator<Item = WaiterId> + Clone {
@@ -111,6 +111,8 @@ pub(super) struct Lines {
     lines: Slab<Line>,
     ids: BTreeMap<(ScopeId, Group), LineId>,
     breadths: Breadths,
+    /// The lines that have calls of each priority.
+    by_priority: BTreeSet<(Priority, LineId)>,
 }
 
 impl Lines {
@@ -138,7 +140,7 @@ impl Lines {
     pub(super) fn get(&self, id: WaiterId, turn: Turn) -> Option<&Waiter> {
         self.waiters
             .get(id.0 as usize)
-            .filter(|waiter| waiter.place.turn == turn)
+            .filter(|waiter| waiter.place.turn.arrival == turn.arrival)
     }
 
     /// Puts a waiter in the narrowest line that it belongs in.
@@ -158,6 +160,8 @@ impl Lines {
                 scope,
                 group,
                 members: BTreeSet::new(),
+                census: Census::default(),
+                neglect: Default::default(),
                 slot: Slot::Nowhere,
                 woken_from: None,
                 first_deadline: Moment::NEVER,
@@ -166,6 +170,10 @@ impl Lines {
         });
         let line = &mut self.lines[line_id.0 as usize];
         line.members.insert((waiter.place.turn, id));
+        let priority = waiter.place.turn.priority();
+        if line.census.add(priority) == 1 {
+            self.by_priority.insert((priority, line_id));
+        }
         line.note_deadline(&waiter.claim);
         waiter.line = Some(line_id);
         line_id
@@ -175,6 +183,9 @@ impl Lines {
     pub(super) fn step_out(&mut self, id: WaiterId) -> Option<LineId> {
         let (line, turn) = (self[id].line.take()?, self[id].place.turn);
         self[line].members.remove(&(turn, id));
+        if self[line].census.remove(turn.priority()) == 0 {
+            self.by_priority.remove(&(turn.priority(), line));
+        }
         Some(line)
     }
 
@@ -193,11 +204,27 @@ impl Lines {
         self.lines.contains(id.0 as usize)
     }
 
-    /// The first members of a line, and its newest, each with its traits and its attempts left.
-    pub(super) fn foremost(&self, id: LineId) -> impl Iterator<Item = (WaiterId, &Traits, u32)> {
-        let members = self[id].members();
-        let foremost = members.clone().take(SEARCHED).chain(members.rev().take(1));
+    /// The first members of a line that have one priority, and the newest of those, each with its traits
+    /// and its attempts left.
+    pub(super) fn foremost(
+        &self,
+        id: LineId,
+        priority: Priority,
+    ) -> impl Iterator<Item = (WaiterId, &Traits, u32)> {
+        let is_alike = move |it: &WaiterId| self[*it].place.turn.priority() == priority;
+        let first = self[id].members().take(SEARCHED).take_while(is_alike);
+        let foremost = first.chain(self[id].of(priority).next_back());
         foremost.map(|id| (id, &self[id].subject.traits, self[id].claim.attempts_left))
+    }
+
+    /// The last call in some line, of the lowest priority that is `below` this one.
+    pub(super) fn least(&self, below: Priority) -> Option<WaiterId> {
+        let mut lines = self.by_priority.range(..(below, LineId::FIRST));
+        lines.find_map(|(priority, line)| self[*line].of(*priority).next_back())
+    }
+
+    pub(super) fn waiters(&self) -> impl Iterator<Item = (WaiterId, &Waiter)> {
+        (self.waiters.iter()).map(|(key, waiter)| (WaiterId(key as u32), waiter))
     }
 
     pub(super) fn of_scope(&self, scope: ScopeId) -> Vec<LineId> {

@@ -13,11 +13,14 @@ mod races;
 mod schedule;
 mod scopes;
 mod settings;
+mod sleepers;
 pub(crate) mod supply;
 mod timeline;
 mod timer;
+mod turn;
 
 use std::fmt;
+use std::future::poll_fn;
 #[cfg(not(test))]
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,7 +44,7 @@ use self::supply::{Attend, Attendant, Supply};
 use self::timeline::Forks;
 use self::timer::{Duty, TaskId, Timers};
 use crate::clock::Clock;
-use crate::limit::Moment;
+use crate::limit::{Depth, Moment};
 use crate::{ConfigError, Limits, Scope, Stats, StopReason};
 
 /// A handle to the state that a layer and its clones share: limits, pauses and the queue.
@@ -111,6 +114,22 @@ impl Governor {
         limits.validate()?;
         self.command(|queue, now| queue.set_per_scope(limits, now));
         Ok(())
+    }
+
+    /// Refuses waiting and new calls with [`StopReason::Closed`], from now on and for good.
+    ///
+    /// The future ends when the attempts in flight have, and a shared store has been told all that this
+    /// process knows. Those attempts must go on being polled meanwhile, as they are in spawned tasks.
+    pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
+        let governor = self.fork().unwrap_or_else(|| self.clone());
+        governor.command(Queue::close);
+        poll_fn(move |cx| {
+            let closed = governor.with(|state| state.queue.poll_closed(cx.waker()));
+            if closed.is_pending() {
+                governor.ensure_attendant();
+            }
+            closed
+        })
     }
 
     pub(crate) fn new(settings: Settings, shared: Option<(Box<dyn Supply>, Box<Attend>)>) -> Self {
@@ -227,6 +246,20 @@ impl Governor {
         self.with(|state| state.queue.earliest(admission, claim, now))
     }
 
+    pub(crate) fn is_closed_to(&self, depth: Depth) -> bool {
+        self.with(|state| state.queue.is_closed_to(depth))
+    }
+
+    /// Notes that a call is waiting out its own hint or backoff. `waker` is woken if the governor closes.
+    pub(crate) fn back_off(
+        &self,
+        admission: &mut Admission,
+        depth: Depth,
+        waker: &Waker,
+    ) -> Result<(), StopReason> {
+        self.with(|state| state.queue.back_off(admission, depth, waker))
+    }
+
     /// Whether other calls wait in a call's scope.
     pub(crate) fn has_line(&self, admission: &Admission) -> bool {
         self.with(|state| state.queue.has_line(admission))
@@ -276,14 +309,9 @@ impl Governor {
     }
 
     #[inline(never)]
-    fn run(
-        &self,
-        Errands {
-            wakers,
-            mut questions,
-        }: Errands,
-    ) {
-        wakers.into_iter().for_each(Waker::wake);
+    fn run(&self, errands: Errands) {
+        let mut questions = errands.questions;
+        errands.wakers.into_iter().for_each(Waker::wake);
         while let Some((scope, question)) = questions.pop() {
             let finding = tracing::trace_span!("fit").in_scope(|| question.answer());
             let ((), more) =

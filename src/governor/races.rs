@@ -87,6 +87,7 @@ impl Caller {
             cost: Cost::default(),
             deadline: Deadline::At(self.deadline),
             patience: Patience::Wait,
+            priority: crate::Priority::Normal,
             depth: Depth::TOP,
             attempts: 0,
             attempts_left: 1,

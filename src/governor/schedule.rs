@@ -5,9 +5,14 @@ use std::mem;
 
 use foldhash::HashMap;
 
-use super::lines::{LineId, Turn};
-use super::scopes::OriginId;
+use super::lines::LineId;
+use super::scopes::{OriginId, ScopeId};
+use super::turn::{Tick, Turn};
+use crate::Priority;
 use crate::limit::{Breadths, Gate, Group, Moment, Traits};
+
+/// An empty table keeps room for this many.
+const KEPT_CAPACITY: usize = 64;
 
 /// The limits and pauses of one group. Lines wait at it in order, and are woken one by one, so that
 /// a token costs the same however many lines want it.
@@ -19,7 +24,7 @@ pub(super) struct Station(pub(super) OriginId, pub(super) Group);
 pub(super) enum Slot {
     Nowhere,
     /// Only the layer-wide limits hold back its first waiter.
-    Ready(Turn),
+    Ready(ScopeId, Turn),
     Parked(Station, Turn),
 }
 
@@ -32,20 +37,24 @@ struct Parked {
 
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
-    ready: BTreeSet<(Turn, LineId)>,
+    ready: BTreeSet<(ScopeId, Turn, LineId)>,
+    /// The scopes that have a line ready, in the order that they are served, and each one's entry.
+    rota: BTreeSet<(Turn, ScopeId)>,
+    seats: HashMap<ScopeId, Turn>,
     stations: HashMap<Station, Parked>,
     breadths: Breadths,
     timed: BTreeSet<(Moment, OriginId, Group)>,
 }
 
 impl Schedule {
-    pub(super) fn refile(&mut self, line: LineId, slot: &mut Slot, new: Slot) {
+    /// Moves a line, whose scope was last `served` then.
+    pub(super) fn refile(&mut self, line: LineId, slot: &mut Slot, new: Slot, served: Tick) {
         if *slot == new {
             return;
         }
         match new {
             Slot::Nowhere => {}
-            Slot::Ready(turn) => _ = self.ready.insert((turn, line)),
+            Slot::Ready(scope, turn) => _ = self.ready.insert((scope, turn, line)),
             Slot::Parked(station, turn) => {
                 let empty = || Parked {
                     lines: BTreeSet::new(),
@@ -59,11 +68,61 @@ impl Schedule {
                 self.breadths.insert(station.1.breadth());
             }
         }
-        match mem::replace(slot, new) {
+        let old = mem::replace(slot, new);
+        match old {
             Slot::Nowhere => {}
-            Slot::Ready(turn) => _ = self.ready.remove(&(turn, line)),
+            Slot::Ready(scope, turn) => _ = self.ready.remove(&(scope, turn, line)),
             Slot::Parked(station, turn) => self.unpark(station, (turn, line)),
         }
+        if let (Slot::Ready(scope, _), _) | (_, Slot::Ready(scope, _)) = (old, new) {
+            self.reseat(scope, served);
+        }
+    }
+
+    /// Gives a scope the place in the rota that its first ready line has, if it was last `served` then.
+    pub(super) fn reseat(&mut self, scope: ScopeId, served: Tick) {
+        if let Some(old) = self.seats.remove(&scope) {
+            self.rota.remove(&(old, scope));
+        }
+        let first = self.ready_of(scope).next();
+        match first.map(|(turn, _)| turn.after(served)) {
+            Some(turn) => {
+                self.seats.insert(scope, turn);
+                self.rota.insert((turn, scope));
+            }
+            None if self.rota.is_empty() => self.seats.shrink_to(KEPT_CAPACITY),
+            None => {}
+        }
+    }
+
+    fn ready_of(&self, scope: ScopeId) -> impl Iterator<Item = (Turn, LineId)> + Clone {
+        let from = self.ready.range((scope, Turn::FIRST, LineId::FIRST)..);
+        (from.take_while(move |it| it.0 == scope)).map(|(_, turn, line)| (*turn, *line))
+    }
+
+    /// The first lines of a `priority` that compete with a line of `scope` which came from `station`:
+    /// in that scope, in the rota, and at that station.
+    pub(super) fn rivals(
+        &self,
+        priority: Priority,
+        scope: ScopeId,
+        station: Option<Station>,
+    ) -> [Option<LineId>; 3] {
+        let from = Turn::first_of(priority);
+        let own = self.ready.range((scope, from, LineId::FIRST)..).next();
+        let other = self.rota.range((from, ScopeId::FIRST)..).next();
+        let parked = station.and_then(|it| {
+            self.stations
+                .get(&it)?
+                .lines
+                .range((from, LineId::FIRST)..)
+                .next()
+        });
+        [
+            own.filter(|it| it.0 == scope).map(|it| it.2),
+            other.and_then(|it| Some(self.ready_of(it.1).next()?.1)),
+            parked.map(|it| it.1),
+        ]
     }
 
     fn unpark(&mut self, station: Station, line: (Turn, LineId)) {
@@ -77,7 +136,7 @@ impl Schedule {
         }
         if self.stations.is_empty() {
             self.breadths = Breadths::default();
-            self.stations.shrink_to(64);
+            self.stations.shrink_to(KEPT_CAPACITY);
         }
     }
 
@@ -123,10 +182,11 @@ impl Schedule {
             .map(move |group| Station(origin, group))
     }
 
-    /// The ready lines, oldest waiter first.
+    /// The ready lines, the next to be served first.
     #[inline]
     pub(super) fn ready(&self) -> impl Iterator<Item = LineId> + Clone {
-        self.ready.iter().map(|(_, line)| *line)
+        let lines = self.rota.iter().flat_map(|it| self.ready_of(it.1));
+        lines.map(|(_, line)| line)
     }
 
     #[inline]

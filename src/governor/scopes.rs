@@ -8,8 +8,9 @@ use slab::Slab;
 
 use super::origin::Origin;
 use super::settings::Settings;
+use super::turn::Tick;
 use crate::Scope;
-use crate::limit::{Gate, Meters, Moment};
+use crate::limit::{Census, Gate, Meters, Moment};
 
 /// How many idle scopes, the most recently used, outlive a sweep with what they have learned.
 const KEPT_IDLE: usize = 8192;
@@ -26,8 +27,12 @@ const RELEASE_SPAN: Duration = Duration::from_secs(1);
 /// and at most this far apart.
 const RELEASE_GAP: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ScopeId(u32);
+
+impl ScopeId {
+    pub(super) const FIRST: Self = Self(0);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct OriginId(u32);
@@ -40,7 +45,9 @@ pub(super) struct ScopeState {
     pub(super) meters: Meters,
     /// The calls and the fits that name it.
     pub(super) users: u32,
-    pub(super) waiting: u32,
+    pub(super) waiting: Census,
+    /// When a waiter of its own was last granted a permit.
+    pub(super) served: Tick,
     /// When an attempt last started.
     pub(super) moved_at: Moment,
     /// The latest end of any wait that the server has asked of its requests.
@@ -77,7 +84,7 @@ impl ScopeState {
     pub(super) fn space_release(&mut self, now: Moment) {
         if self.paused_until > Moment::START {
             let left = (self.paused_until + RELEASE_SPAN) - now;
-            let gap = left.checked_div(self.waiting).unwrap_or_default();
+            let gap = left.checked_div(self.waiting.total()).unwrap_or_default();
             self.next_release = now + gap.min(RELEASE_GAP);
         }
     }
@@ -138,7 +145,8 @@ impl Scopes {
             origin,
             meters: Meters::new(&settings.per_scope),
             users: 0,
-            waiting: 0,
+            waiting: Census::default(),
+            served: Tick::default(),
             moved_at: now,
             paused_until: Moment::START,
             readers: 0,

@@ -43,6 +43,10 @@ pub(crate) trait Supply: Any + Send + Debug {
 
     fn pauses(&mut self) -> &mut dyn SharedPauses;
 
+    /// Has the store told all that it has yet to hear, and then that this process is gone. Says whether
+    /// that has been done, or has failed.
+    fn leave(&mut self) -> bool;
+
     /// When its task must next run.
     fn due(&self, demand: &Demand<'_>, now: Moment) -> Moment;
 }

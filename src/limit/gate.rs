@@ -35,6 +35,7 @@ pub(crate) struct Depth(u8);
 
 impl Depth {
     pub(crate) const TOP: Self = Self(0);
+    pub(crate) const DEEPEST: Self = Self(u8::MAX);
 
     pub(crate) fn deeper(self) -> Self {
         Self(self.0.saturating_add(1))

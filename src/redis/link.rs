@@ -1,7 +1,7 @@
 //! The task that carries the supply's asks to the store.
 //!
 //! As with the timer, each runtime that has queued a call gets one, since any other runtime may be
-//! idle or gone. Only one ask is out at a time. The task ends when the governor is dropped.
+//! idle or gone. Only one ask is out at a time. The task ends when the governor is closed or dropped.
 
 use std::future::poll_fn;
 use std::task::{Poll, ready};
@@ -40,12 +40,12 @@ pub(super) fn run(
 }
 
 impl Link {
-    /// `None` if the governor is gone.
+    /// `None` if the governor is closed or gone.
     async fn next_ask(&self) -> Option<Box<Ask>> {
         let (mut alarm, clock) = (Alarm::default(), &self.attendant.clock);
         let ask = |stock: &mut Stock, demand: Demand<'_>, now| match stock.is_asking() {
             true => Err(stock.is_overdue(now)),
-            false => Ok(Box::new(stock.ask(demand, now))),
+            false => Ok((!stock.is_done()).then(|| Box::new(stock.ask(demand, now)))),
         };
         poll_fn(|cx| {
             loop {
@@ -58,7 +58,7 @@ impl Link {
                 }
                 match self.attendant.update(ask) {
                     None => return Poll::Ready(None),
-                    Some(Ok(ask)) => return Poll::Ready(Some(ask)),
+                    Some(Ok(ask)) => return Poll::Ready(ask),
                     // Another runtime's task sent it, and is not being run.
                     Some(Err(true)) => self.fail(None, TIMED_OUT),
                     Some(Err(false)) => {}
@@ -113,6 +113,8 @@ impl Link {
         }
         // If this fails, the lease runs out instead.
         let _ = timeout(self.options.timeout, self.store.leave(connection)).await;
+        self.attendant
+            .update(|stock: &mut Stock, _, _| stock.on_left());
     }
 }
 

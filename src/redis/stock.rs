@@ -29,6 +29,9 @@ const HEAD_START: Duration = Duration::from_millis(8);
 /// The wait between tries at a store that is unavailable.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
+/// How often such a store is tried when the governor closes.
+const LAST_TRIES: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Contact {
     /// The store has not been asked yet.
@@ -37,8 +40,19 @@ enum Contact {
     Lost,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Membership {
+    Staying,
+    /// The governor has closed, and the store must hear all first. One that fails is tried this often more.
+    Leaving {
+        tries: u8,
+    },
+    Gone,
+}
+
 #[derive(Debug)]
 pub(super) struct Stock {
+    membership: Membership,
     options: RedisOptions,
     contact: Contact,
     fleet: Fleet,
@@ -60,6 +74,7 @@ pub(super) struct Stock {
 impl Stock {
     pub(super) fn new(settings: &Settings, options: RedisOptions) -> Self {
         let mut stock = Self {
+            membership: Membership::Staying,
             options,
             contact: Contact::Untried,
             fleet: Fleet::new(options.assumed_processes),
@@ -84,6 +99,26 @@ impl Stock {
 
     pub(super) fn is_lost(&self) -> bool {
         self.contact == Contact::Lost
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.pauses.has_unsent() || self.tokens.has_corrections()
+    }
+
+    /// Whether the governor has closed, and there is no more to be said to the store.
+    pub(super) fn is_done(&self) -> bool {
+        match self.membership {
+            Membership::Staying => false,
+            Membership::Leaving { tries } => {
+                !self.is_asking() && (tries == 0 || !self.has_unsent())
+            }
+            Membership::Gone => true,
+        }
+    }
+
+    /// Notes that the store has been told that this process is gone, or could not be.
+    pub(super) fn on_left(&mut self) {
+        self.membership = Membership::Gone;
     }
 
     pub(super) fn is_asking(&self) -> bool {
@@ -165,6 +200,9 @@ impl Stock {
         }
         let is_out = |sent: &mut Moment| ask.is_none_or(|ask| ask.sent == *sent);
         if self.asking_since.take_if(is_out).is_some() {
+            if let Membership::Leaving { tries } = &mut self.membership {
+                *tries = tries.saturating_sub(1);
+            }
             if !self.is_lost() {
                 self.tokens.fall_back(&self.fleet, now);
             }
@@ -252,9 +290,14 @@ impl Supply for Stock {
     fn due(&self, demand: &Demand<'_>, now: Moment) -> Moment {
         match (self.asking_since, self.contact) {
             (Some(sent), _) => return sent + self.options.timeout,
+            (None, _) if self.is_done() => return Moment::START,
             (None, Contact::Untried) => return Moment::START,
             (None, Contact::Lost) => return self.settled_at + RETRY_AFTER,
-            (None, Contact::Joined) if self.pauses.has_unsent() => return Moment::START,
+            (None, Contact::Joined)
+                if self.pauses.has_unsent() || self.membership != Membership::Staying =>
+            {
+                return Moment::START;
+            }
             (None, Contact::Joined) => {}
         }
         let report_within = match self.tokens.has_news(demand.backlog, now) {
@@ -273,6 +316,13 @@ impl Supply for Stock {
         (self.settled_at + report_within)
             .min(self.permits.due(demand, self.settled_at))
             .min(needed_at - (HEAD_START + self.round_trip))
+    }
+
+    fn leave(&mut self) -> bool {
+        if self.membership == Membership::Staying {
+            self.membership = Membership::Leaving { tries: LAST_TRIES };
+        }
+        self.membership == Membership::Gone
     }
 
     fn revoke(&mut self, cost: &Cost, age: Duration) {

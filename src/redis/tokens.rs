@@ -223,8 +223,11 @@ impl Tokens {
     /// here waits for and that would take long to come back.
     pub(super) fn has_news(&self, backlog: Option<Backlog<'_>>, now: Moment) -> bool {
         let spare = |grant: &Grant| grant.is_worth_returning(now);
+        self.has_corrections() || (backlog.is_none() && self.grants.iter().any(spare))
+    }
+
+    pub(super) fn has_corrections(&self) -> bool {
         self.lines.iter().any(|line| line.correction != 0)
-            || (backlog.is_none() && self.grants.iter().any(spare))
     }
 
     /// Starts on this process's share of what was left in each bucket.

@@ -140,6 +140,7 @@ async fn finish(world: &World, job: &Job, result: Result<Response<Streamed>, Err
         _ if succeeded || world.is_stormy() => true,
         Some(StopReason::WouldWait) => job.fail_fast,
         Some(StopReason::QueueFull) => world.settings.max_queue.is_some(),
+        Some(StopReason::Closed) => world.referee().is_closed,
         Some(StopReason::CostTooHigh) => job.tokens == u32::MAX,
         Some(StopReason::NotRetryable) => {
             (job.upload.as_ref()).is_some_and(|upload| upload.ending == Ending::Error)

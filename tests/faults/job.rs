@@ -12,7 +12,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use tokio::sync::Notify;
 use tokio::time::sleep;
-use tower_retry_after::{Replay, RequestOptions, Unit};
+use tower_retry_after::{Priority, Replay, RequestOptions, Unit};
 
 use crate::settings::{Dice, LARGEST_COST, Settings, Weather};
 use crate::world::World;
@@ -49,6 +49,7 @@ pub struct Job {
     pub deadline: Duration,
     pub max_retries: u32,
     pub fail_fast: bool,
+    pub priority: Priority,
     pub tokens: u32,
     /// Told of each attempt.
     pub sent: Notify,
@@ -67,6 +68,7 @@ impl Job {
             deadline: secs(3600),
             max_retries: 1,
             fail_fast: false,
+            priority: Priority::Normal,
             tokens: 0,
             sent: Notify::new(),
         }
@@ -106,6 +108,12 @@ impl Job {
             },
             sent: Notify::new(),
             fail_fast: dice.one_in(20),
+            priority: dice.pick(&[
+                Priority::Low,
+                Priority::Normal,
+                Priority::Normal,
+                Priority::High,
+            ]),
             tokens: match dice.random_range(0..40) {
                 0 => u32::MAX,
                 1..20 => dice.random_range(1..=LARGEST_COST),
@@ -154,6 +162,9 @@ impl Job {
         }
         if let Some(replay) = self.replay {
             options = options.replay(replay);
+        }
+        if self.priority != Priority::Normal {
+            options = options.priority(self.priority);
         }
         if self.fail_fast {
             options = options.fail_fast();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request};
 use tokio::time::Instant;
-use tower_retry_after::{KeyStyle, Rate, Replay, Unit};
+use tower_retry_after::{KeyStyle, Learning, Priority, Rate, Replay, Unit};
 
 use crate::job::{Job, KEY, SECRET};
 use crate::replies::{CALL, Effect, Redirect, Reply};
@@ -21,6 +21,10 @@ pub enum Invariant {
     Rate,
     Cap,
     QueueBound,
+    /// No call overtakes a higher one of its scope, unless it has waited for ten seconds.
+    Priority,
+    /// No attempt starts after a close, which ends when those in flight have.
+    Closed,
     /// No attempt starts, and no call lasts, beyond the deadline.
     Deadline,
     /// Every attempt has the caller's head and body, and the same key.
@@ -94,6 +98,10 @@ struct Pause {
 
 struct Call {
     scope: usize,
+    priority: Priority,
+    began: Instant,
+    /// When a lower call first went ahead of it with no right to.
+    overtaken_at: Option<Instant>,
     deadline: Instant,
     attempts: u32,
     key: Option<HeaderValue>,
@@ -109,6 +117,7 @@ pub struct Referee {
     settings: Settings,
     start: Instant,
     pub last_hiccup: Instant,
+    pub is_closed: bool,
     layer_wide: Usage,
     per_scope: Vec<Usage>,
     pauses: HashMap<usize, Pause>,
@@ -122,6 +131,7 @@ impl Referee {
         Self {
             start: Instant::now(),
             last_hiccup: Instant::now(),
+            is_closed: false,
             layer_wide: Usage::new(&settings.layer_wide),
             per_scope: (0..settings.scopes)
                 .map(|_| Usage::new(&settings.per_scope))
@@ -163,6 +173,9 @@ impl Referee {
         let now = Instant::now();
         let call = Call {
             scope: job.scope,
+            priority: job.priority,
+            began: now,
+            overtaken_at: None,
             deadline: now + job.deadline,
             attempts: 0,
             key: None,
@@ -185,6 +198,7 @@ impl Referee {
             self.check(invariant, false, || detail);
         }
         self.check_pause(job);
+        self.check_priority(job);
         self.check_head(job, head);
 
         let now = Instant::now();
@@ -204,6 +218,7 @@ impl Referee {
         let checks = [
             (Invariant::Hint, now >= call.answered_at + call.hint),
             (Invariant::Deadline, now < call.deadline),
+            (Invariant::Closed, !self.is_closed),
             (Invariant::Safety, safe),
             (Invariant::Attempts, call.attempts <= job.max_retries),
         ];
@@ -217,6 +232,36 @@ impl Referee {
         if is_retry {
             self.note("retries");
         }
+    }
+
+    /// A learned limit may hold one call and not another, and a late call loses its turn.
+    fn check_priority(&mut self, job: &Job) {
+        if self.settings.learning == Learning::On || self.settings.collects_late() {
+            return;
+        }
+        let (now, call) = (Instant::now(), &self.calls[&job.id]);
+        // Calls that were granted their permits together start in any order.
+        let was_overtaken = call.attempts == 0 && call.overtaken_at.is_some_and(|at| at < now);
+        let may_overtake = now >= call.began + Duration::from_secs(10);
+        self.check(Invariant::Priority, !was_overtaken, || {
+            format!("{job:?} was overtaken")
+        });
+        let higher = self
+            .calls
+            .values_mut()
+            .filter(|it| it.scope == job.scope && it.priority > job.priority);
+        for call in higher.filter(|it| it.began < now && !may_overtake && !job.fail_fast) {
+            call.overtaken_at.get_or_insert(now);
+        }
+        self.note("attempts in order");
+    }
+
+    pub fn on_closed(&mut self) {
+        let in_flight = self.layer_wide.in_flight;
+        self.check(Invariant::Closed, in_flight == 0, || {
+            format!("{in_flight} in flight")
+        });
+        self.note("closes");
     }
 
     fn check_pause(&mut self, job: &Job) {

@@ -96,6 +96,8 @@ pub struct Settings {
     pub hiccups: bool,
     pub freezes: bool,
     pub panics: bool,
+    /// The call after whose start the governor is closed.
+    pub closes_after: Option<u64>,
 
     pub learning: Learning,
     pub layer_wide: Stated,
@@ -128,6 +130,7 @@ impl Settings {
             hiccups: dice.one_in(4),
             freezes: dice.one_in(3),
             panics: dice.one_in(2),
+            closes_after: dice.maybe(5, |dice| dice.random_range(0..crate::world::CALLS)),
             learning: dice.pick(&[Learning::On, Learning::Off]),
             layer_wide: Stated::draw(dice, 2),
             per_scope: Stated::draw(dice, 3),
@@ -153,9 +156,12 @@ impl Settings {
 
     /// How much closer together than a rate allows two attempts may start.
     pub fn tolerance(&self) -> Duration {
-        let collected_late =
-            self.hiccups || self.freezes || self.lag.is_some() || self.readiness.is_some();
-        millis(4 + 20 * u64::from(collected_late))
+        millis(4 + 20 * u64::from(self.collects_late()))
+    }
+
+    /// Whether a call may be slow to take up its permit.
+    pub fn collects_late(&self) -> bool {
+        self.hiccups || self.freezes || self.lag.is_some() || self.readiness.is_some()
     }
 
     pub fn builder(&self) -> Builder {

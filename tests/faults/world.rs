@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::Method;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -178,6 +179,11 @@ impl World {
             if !gap.is_zero() {
                 sleep(gap).await;
             }
+            if self.settings.closes_after == Some(id) {
+                self.referee().is_closed = true;
+                let (closed, world) = (layer.governor().close(), self.clone());
+                calls.spawn(closed.map(move |()| world.referee().on_closed()));
+            }
             if self.dice().one_in(200) {
                 self.referee().on_resume();
                 layer.governor().resume_all();
@@ -262,8 +268,10 @@ pub fn run(seed: u64) -> Report {
         let layer = world.layer(seed);
         world.storm(&layer).await;
         world.take_stock(&layer).await;
-        world.recover(&layer).await;
-        world.take_stock(&layer).await;
+        if world.settings.closes_after.is_none() {
+            world.recover(&layer).await;
+            world.take_stock(&layer).await;
+        }
         world.referee().check_shown(&log.text());
         std::mem::take(&mut world.referee().report)
     })

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod classifying;
+mod closing;
 mod defaults;
 mod dialects;
 mod disguises;
@@ -12,6 +13,7 @@ mod limits;
 mod nesting;
 mod observing;
 mod pauses;
+mod priorities;
 mod queueing;
 mod quotas;
 mod redirects;

@@ -23,6 +23,45 @@ async fn a_process_that_starts_later_sees_the_pause() {
     assert_eq!(error.reason(), StopReason::Deadline);
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn a_process_that_closes_and_exits_leaves_its_pause_and_its_membership() {
+    for _ in 0..5 {
+        let redis = Redis::start();
+        let runtime = RuntimeBuilder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(async {
+            let layer = join(&redis, stated()).await;
+            Api::new()
+                .call(&layer, "/reject/3600")
+                .await
+                .unwrap()
+                .unwrap();
+            layer.governor().close().await;
+            std::mem::forget(layer);
+        });
+        let exists = |key| {
+            redis.query::<bool>(&["EXISTS", &format!("tower-retry-after:1:{{account}}:{key}")])
+        };
+        assert_eq!((exists("pauses"), exists("members")), (true, false));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn closing_does_not_wait_for_a_store_that_is_frozen() {
+    let redis = Redis::start();
+    let layer = crate::api::join_with(&redis, stated(), Default::default()).await;
+    redis.freeze();
+    Api::new()
+        .call(&layer, "/reject/3600")
+        .await
+        .unwrap()
+        .unwrap();
+    let closed = tokio::time::timeout(crate::api::PATIENCE, layer.governor().close()).await;
+    redis.thaw();
+    closed.unwrap();
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_newcomer_sends_nothing_until_it_has_read_every_pause() {

@@ -9,7 +9,8 @@ use crate::governor::admission::{DEAD_END, Deadline, Subject};
 use crate::governor::lines::{LineId, Standing, Waiter, WaiterId};
 use crate::governor::schedule::{Slot, Station};
 use crate::governor::scopes::{OriginId, ScopeId};
-use crate::limit::{Gate, Hold, Moment, Stamp, TIMER_SLACK, Traits};
+use crate::governor::turn::Tick;
+use crate::limit::{Breadth, Gate, Hold, Moment, Stamp, TIMER_SLACK, Traits};
 
 /// The queue waits this long for a waiter that has lapsed before, and come back.
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
@@ -18,6 +19,7 @@ impl Queue {
     /// Must follow anything that could open a limit or a pause that covers `subject`.
     #[inline]
     pub(super) fn changed(&mut self, scope: ScopeId, subject: &Subject, now: Moment) {
+        self.wake_closers();
         if self.has_waiters() {
             self.wake_stations(self.scopes[scope].origin, &subject.traits, now);
             self.dispatch(now);
@@ -76,21 +78,20 @@ impl Queue {
     fn file_alone(&mut self, id: LineId, now: Moment) -> Option<WaiterId> {
         loop {
             let Some((turn, first)) = self.lines[id].first() else {
-                self.schedule
-                    .refile(id, &mut self.lines[id].slot, Slot::Nowhere);
+                self.place_line(id, Slot::Nowhere);
                 self.lines.close(id);
                 return None;
             };
-            let origin = self.scopes[self.lines[id].scope].origin;
-            let (traits, foremost) = (&self.lines[first].subject.traits, self.lines.foremost(id));
+            let scope = self.lines[id].scope;
+            let (origin, traits) = (self.scopes[scope].origin, &self.lines[first].subject.traits);
+            let foremost = self.lines.foremost(id, turn.priority());
             let next = self.scopes[origin]
                 .choose(traits, foremost)
                 .unwrap_or(first);
             let hold = self.hold_of(next, now);
             let breadth = self.lines[id].group.breadth();
             if hold.gate == Gate::Open {
-                self.schedule
-                    .refile(id, &mut self.lines[id].slot, Slot::Ready(turn));
+                self.place_line(id, Slot::Ready(scope, turn));
                 return Some(next);
             } else if !breadth.is_within(hold.group.breadth()) {
                 self.lines.step_out(next);
@@ -101,17 +102,28 @@ impl Queue {
                 self.file_aside(aside, now);
             } else if !self.refuse_hopeless(id, first, now) {
                 let station = Station(origin, hold.group);
-                self.schedule
-                    .refile(id, &mut self.lines[id].slot, Slot::Parked(station, turn));
+                // Accounts take turns at a limit that they share, as they do at the layer's.
+                let is_shared = breadth == Breadth::ACCOUNT && hold.group.breadth() != breadth;
+                let served = if is_shared {
+                    self.scopes[scope].served
+                } else {
+                    Tick::default()
+                };
+                self.place_line(id, Slot::Parked(station, turn.after(served)));
                 self.schedule.wake_at(station, hold.gate);
                 return None;
             }
         }
     }
 
+    fn place_line(&mut self, id: LineId, slot: Slot) {
+        let line = &mut self.lines[id];
+        (self.schedule).refile(id, &mut line.slot, slot, self.scopes[line.scope].served);
+    }
+
     /// Files a line that a waiter has stepped into. If it leaves a station, that is woken later, since
     /// waking it now could come back to the line that the waiter stepped out of.
-    fn file_aside(&mut self, id: LineId, now: Moment) {
+    pub(super) fn file_aside(&mut self, id: LineId, now: Moment) {
         let was = match self.lines[id].slot {
             Slot::Parked(station, _) => Some(station),
             _ => self.lines[id].woken_from.take(),
@@ -197,7 +209,7 @@ impl Queue {
         self.lines[id].len() < members.len()
     }
 
-    /// Grants permits to the oldest waiters that can go.
+    /// Grants permits to the first waiters that can go.
     pub(in crate::governor) fn dispatch(&mut self, now: Moment) {
         let due = mem::replace(&mut self.next_due, Moment::NEVER).clamp(now - TIMER_SLACK, now);
         self.revoke_uncollected(now);
@@ -230,7 +242,10 @@ impl Queue {
                     _ if self.would_waste_a_token(next, now) => {
                         self.set_aside(next, Standing::Refused(StopReason::Deadline))
                     }
-                    _ => self.grant(next, due, now),
+                    _ => {
+                        self.grant(next, due, now);
+                        self.make_amends(line, next, now);
+                    }
                 },
                 Ok(Gate::At(moment)) => {
                     self.next_due = moment;
@@ -262,7 +277,7 @@ impl Queue {
     /// Puts a waiter in line, and serves it if it can go.
     pub(super) fn line_up(&mut self, id: WaiterId, now: Moment) {
         let (state, origin) = self.scopes.with_origin(self.lines[id].place.scope);
-        state.waiting += 1;
+        state.waiting.add(self.lines[id].place.turn.priority());
         origin.traffic.waiting += 1;
         let line = self.lines.join(id);
         self.refile([line], now);
@@ -272,7 +287,7 @@ impl Queue {
     pub(super) fn step_out(&mut self, id: WaiterId) -> Option<LineId> {
         let line = self.lines.step_out(id)?;
         let (state, origin) = self.scopes.with_origin(self.lines[id].place.scope);
-        state.waiting -= 1;
+        state.waiting.remove(self.lines[id].place.turn.priority());
         origin.traffic.waiting -= 1;
         Some(line)
     }
@@ -310,6 +325,8 @@ impl Queue {
             ..
         } = self.lines[id];
         let (claim, due) = (self.lines[id].claim.clone(), due.max(since));
+        self.scopes[place.scope].served = self.tick.next();
+        self.schedule.reseat(place.scope, self.tick);
         self.take_shared(place.scope, &subject, &claim.cost, due, now);
         self.lines[id].standing =
             Standing::Granted(self.take(place.scope, &subject, &claim, due, now));
@@ -333,6 +350,7 @@ impl Queue {
         let (origin_id, traits) = (state.origin, waiter.subject.traits);
         origin.revoke(stamp, &traits, now);
         self.wake_stations(origin_id, &traits, now);
+        self.wake_closers();
     }
 
     fn revoke_uncollected(&mut self, now: Moment) {

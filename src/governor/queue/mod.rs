@@ -4,8 +4,10 @@
 //! file follows one call. [`dispatch`] serves the lines, [`control`] has the user's commands, and
 //! [`shared`] meets the supply.
 
+mod closing;
 mod control;
 mod dispatch;
+mod precedence;
 mod shared;
 
 use std::collections::VecDeque;
@@ -14,12 +16,14 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::admission::{Admission, Claim, DEAD_END, Deadline, Place, Readiness, Stage, Subject};
-use super::lines::{Lines, Standing, Turn, Waiter, WaiterId};
+use super::lines::{Lines, Standing, Waiter, WaiterId};
 use super::origin::Answer;
 use super::schedule::Schedule;
 use super::scopes::{ScopeId, Scopes};
 use super::settings::{Learning, Settings};
+use super::sleepers::Sleepers;
 use super::supply::Supply;
+use super::turn::{Tick, Turn};
 use crate::learner::{Finding, Question};
 use crate::limit::{
     Applicant, Breadth, Gate, HINT_RESOLUTION, Hold, Meters, Moment, Patience, Stamp,
@@ -42,6 +46,8 @@ pub(crate) enum Afterwards {
 #[derive(Debug, Default)]
 pub(super) struct Errands {
     pub(super) wakers: Vec<Waker>,
+    /// Dropping a waker can run any code.
+    pub(super) discarded: Vec<Waker>,
     pub(super) questions: Vec<(ScopeId, Question)>,
 }
 
@@ -56,11 +62,16 @@ pub(super) struct Queue {
     scopes: Scopes,
     lines: Lines,
     schedule: Schedule,
-    last_turn: Turn,
+    sleepers: Sleepers,
+    tick: Tick,
     /// The deadline of the call that began to wait last.
     newest_deadline: Moment,
     /// Calls that wait for the inner service.
     unready: usize,
+    /// Waiters that were shed, and have yet to hear of it.
+    shed: usize,
+    /// Once it is closed, the tasks that wait for its attempts to end.
+    closers: Option<Vec<Waker>>,
     /// Calls that may not wait, but stay for the store's answer.
     hurried: Vec<(WaiterId, Turn)>,
     /// Permits that were granted, oldest first, some of them since collected.
@@ -85,9 +96,12 @@ impl Queue {
             scopes: Scopes::default(),
             lines: Lines::default(),
             schedule: Schedule::default(),
-            last_turn: Turn::default(),
+            sleepers: Sleepers::default(),
+            tick: Tick::default(),
             newest_deadline: Moment::START,
             unready: 0,
+            shed: 0,
+            closers: None,
             hurried: Vec::new(),
             grants: VecDeque::new(),
             next_due: Moment::NEVER,
@@ -101,7 +115,7 @@ impl Queue {
     }
 
     fn len(&self) -> usize {
-        self.lines.waiting() + self.unready
+        self.lines.waiting() + self.unready - self.shed
     }
 
     #[inline]
@@ -122,7 +136,12 @@ impl Queue {
 
     #[inline]
     pub(super) fn take_errands(&mut self) -> Option<Errands> {
-        let has_any = !self.errands.wakers.is_empty() || !self.errands.questions.is_empty();
+        let Errands {
+            wakers,
+            discarded,
+            questions,
+        } = &self.errands;
+        let has_any = !(wakers.is_empty() && discarded.is_empty() && questions.is_empty());
         has_any.then(|| mem::take(&mut self.errands))
     }
 
@@ -145,6 +164,7 @@ impl Queue {
         let admitted = match admission.stage {
             _ if now >= claim.deadline.or(Moment::NEVER) => Poll::Ready(Err(StopReason::Deadline)),
             Stage::Queued(id) => self.collect(id, admission, inner, waker, now),
+            _ if self.is_closed_to(claim.depth) => Poll::Ready(Err(StopReason::Closed)),
             _ => self.enter(admission, place, claim, inner, waker, now),
         };
         match admitted {
@@ -164,7 +184,7 @@ impl Queue {
         origin.traffic.backlog = origin.traffic.backlog.wrapping_add(1);
         Place {
             scope,
-            turn: self.last_turn.next(claim.depth),
+            turn: Turn::new(claim.depth, claim.priority, self.tick.next()),
             since: now,
         }
     }
@@ -179,9 +199,7 @@ impl Queue {
         waker: &Waker,
         now: Moment,
     ) -> Poll<Result<(), StopReason>> {
-        if let Stage::Unready = mem::take(&mut admission.stage) {
-            self.unready -= 1;
-        }
+        self.rouse(admission);
         let (state, origin) = self.scopes.with_origin(place.scope);
         if !self.meters.can_ever_fit(&claim.cost) || !state.meters.can_ever_fit(&claim.cost) {
             return Poll::Ready(Err(StopReason::CostTooHigh));
@@ -275,7 +293,9 @@ impl Queue {
         let earliest = self.earliest(admission, claim, now);
         if inner == Readiness::Pending {
             self.unready += 1;
-            admission.stage = Stage::Unready;
+            admission.stage = self
+                .sleep(admission, waker)
+                .map_or(Stage::Idle, Stage::Unready);
         } else {
             let id = self.lines.add(Waiter {
                 subject: admission.subject,
@@ -302,7 +322,9 @@ impl Queue {
             StopReason::WouldWait
         } else if claim.deadline.rules_out(earliest, now) {
             StopReason::Deadline
-        } else if self.len() > self.settings.max_queue.min(u32::MAX as usize - 1) {
+        } else if self.len() > self.settings.max_queue.min(u32::MAX as usize / 2)
+            && !self.shed(claim.priority, now)
+        {
             StopReason::QueueFull
         } else {
             return Poll::Pending;
@@ -327,7 +349,7 @@ impl Queue {
             .max(now);
         // A retry keeps its place, and with no deadline only the line's next move matters.
         let ahead = match (claim.attempts, claim.deadline) {
-            (0, Deadline::At(_)) => state.waiting as usize,
+            (0, Deadline::At(_)) => state.waiting.at_least(claim.priority) as usize,
             _ => 0,
         };
         let earliest = |meters: &Meters| meters.earliest(&claim.cost, ahead, from);
@@ -345,7 +367,7 @@ impl Queue {
     }
 
     pub(super) fn has_line(&self, admission: &Admission) -> bool {
-        (admission.place).is_some_and(|place| self.scopes[place.scope].waiting > 0)
+        (admission.place).is_some_and(|place| self.scopes[place.scope].waiting.total() > 0)
     }
 
     /// When a waiting call with no deadline will have got nowhere for too long.
@@ -403,7 +425,10 @@ impl Queue {
     }
 
     fn forget(&mut self, id: WaiterId) {
-        let waker = self.lines.remove(id).waker;
+        let Waiter {
+            waker, standing, ..
+        } = self.lines.remove(id);
+        self.shed -= usize::from(matches!(standing, Standing::Refused(StopReason::QueueFull)));
         self.wake_later(waker);
         if !self.has_waiters() {
             self.grants = VecDeque::new();
@@ -497,8 +522,8 @@ impl Queue {
     /// Gives back all that a call holds, but for its place.
     fn give_back(&mut self, admission: &mut Admission, now: Moment) {
         self.report(admission, None, Afterwards::Undecided, now);
+        self.rouse(admission);
         match (mem::take(&mut admission.stage), admission.place) {
-            (Stage::Unready, _) => self.unready -= 1,
             (Stage::Streaming, Some(place)) => {
                 self.meters.release();
                 self.scopes[place.scope].meters.release();

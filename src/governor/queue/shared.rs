@@ -83,6 +83,7 @@ impl Queue {
         }
         self.divide_per_scope(now);
         self.dispatch(now);
+        self.wake_closers();
         Some(result)
     }
 

@@ -207,7 +207,11 @@ impl Governor {
 
     /// Keeps a call's scope waiting, until `until` at most, while the body of its throttle is read.
     pub(crate) fn begin_reading(&self, admission: &mut Admission, until: Moment) {
-        self.with(|state| state.queue.begin_reading(admission, until));
+        self.with(|state| {
+            state
+                .queue
+                .begin_reading(admission, until, self.clock().now())
+        });
     }
 
     /// Takes in the end of an attempt, once, and says what becomes of its permit and its call.

@@ -92,7 +92,7 @@ impl Pause {
         let Some(hint) = rejection.hint else { return };
         let until = rejection.at + hint;
         self.longest_hint = self.longest_hint.max(hint.into());
-        self.test_at = rejection.at + rejection.probe_after;
+        self.test_at = self.heard_at + rejection.probe_after;
         // One limit reopens at one time, so a scout that may return sooner shortens a suspicion.
         let is_sooner = self.is_suspected() && until + HINT_RESOLUTION * 2 < self.until;
         if until > self.until || is_sooner {

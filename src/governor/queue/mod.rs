@@ -437,11 +437,11 @@ impl Queue {
     }
 
     /// Keeps a call's scope waiting, until `until` at most, while the body of its throttle is read.
-    pub(super) fn begin_reading(&mut self, admission: &mut Admission, until: Moment) {
+    pub(super) fn begin_reading(&mut self, admission: &mut Admission, until: Moment, now: Moment) {
         if let (Stage::InFlight(stamp), Some(place)) = (admission.stage, admission.place) {
             let (state, origin) = self.scopes.with_origin(place.scope);
             if origin.heeds_throttles(admission.subject.grouping) {
-                state.begin_reading(until.min(stamp.sent + self.settings.probe_after));
+                state.begin_reading(until.min(now + self.settings.probe_after));
                 admission.stage = Stage::Reading(stamp);
             }
         }

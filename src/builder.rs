@@ -18,18 +18,20 @@ use crate::policy::{PermitSpan, Policy};
 use crate::signal::Dialect;
 use crate::{
     Answer, Backoff, ConfigError, Governor, KeyStyle, Learning, Limits, Outcome, Rate, RequestHead,
-    RetryAfterLayer, Scope, Unit, Verdict,
+    RetryAfterLayer, Scope, SnapshotEntry, Unit, Verdict,
 };
 
 /// The settings of a [`RetryAfterLayer`].
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    policy: Policy,
+    pub(crate) policy: Policy,
     observers: Observers,
     pub(crate) settings: Settings,
     governor: Option<Governor>,
     invalid: Option<ConfigError>,
+    /// What an earlier run knew.
+    pub(crate) heritage: Option<Vec<SnapshotEntry>>,
     pub(crate) sharing: Option<Box<dyn Sharing>>,
 }
 
@@ -237,7 +239,7 @@ impl Builder {
         self
     }
 
-    /// Turns a path into the label that `tracing` events show for it. By default they show the path
+    /// Turns a path into the label that events and snapshots show for it. By default they show the path
     /// with its identifiers, tokens and addresses masked, such as `/users/*/messages`.
     pub fn route_label(
         mut self,
@@ -265,13 +267,16 @@ impl Builder {
     ///
     /// If a setting is invalid. The error names it.
     pub fn build(mut self) -> Result<RetryAfterLayer, ConfigError> {
-        self.invalid.take().map_or(Ok(()), Err)?;
-        self.policy.validate()?;
-        self.settings.validate()?;
+        self.validate()?;
         ConfigError::ensure(
             self.governor.is_none() || self.settings == Settings::default(),
             "governor",
             "it brings its own limits, queue and learning, so set those on the layer that made it",
+        )?;
+        ConfigError::ensure(
+            self.governor.is_none() || self.heritage.is_none(),
+            "governor",
+            "it brings its own limits, so set `restore` on the layer that made it",
         )?;
         if let Some(sharing) = self.sharing.take() {
             let problem = "it brings its own store, so set `redis` on the layer that made it";
@@ -282,11 +287,19 @@ impl Builder {
         Ok(self.finish())
     }
 
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        self.invalid.clone().map_or(Ok(()), Err)?;
+        self.policy.validate()?;
+        self.settings.validate()
+    }
+
     pub(crate) fn finish(self) -> RetryAfterLayer {
+        let governor = (self.governor).unwrap_or_else(|| Governor::new(self.settings, None));
+        self.heritage
+            .into_iter()
+            .for_each(|it| governor.restore(it));
         RetryAfterLayer(Arc::new(Config {
-            governor: self
-                .governor
-                .unwrap_or_else(|| Governor::new(self.settings, None)),
+            governor,
             policy: self.policy,
             observers: self.observers,
         }))

@@ -8,23 +8,25 @@ use crate::limit::Moment;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock {
     start: Instant,
+    first_reading: Moment,
 }
 
 impl Clock {
-    pub(crate) fn start() -> Self {
+    pub(crate) fn starting_at(first_reading: Moment) -> Self {
         Self {
             start: Instant::now(),
+            first_reading,
         }
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Moment {
-        Moment::START + self.start.elapsed()
+        self.first_reading + self.start.elapsed()
     }
 
     pub(crate) fn instant(&self, moment: Moment) -> Instant {
         // `Instant` overflows, and panics, far sooner on some platforms than on others.
         const HORIZON: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
-        self.start + (moment - Moment::START).min(HORIZON)
+        self.start + (moment - self.first_reading).min(HORIZON)
     }
 }

@@ -41,6 +41,7 @@
 //! | `reqwest` | `reqwest::Client` as the inner service |
 //! | `axum` | Replay of axum's bodies, and errors as responses |
 //! | `hyper` | Recognition of hyper's connection errors |
+//! | `serde` | Settings from a file, and limits that outlast a restart |
 //! | `redis` | One governor for many processes |
 //! | `metrics` | Counters and gauges through the `metrics` crate |
 //! | `server` | A layer that sends good 429s |
@@ -72,6 +73,8 @@ pub mod server;
 mod service;
 pub mod signal;
 mod stop_reason;
+#[cfg(feature = "serde")]
+mod stored;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -83,8 +86,8 @@ pub use config_error::ConfigError;
 pub use error::Error;
 pub use governor::{Charge, Governor, Learning};
 pub use layer::RetryAfterLayer;
-pub use limit::{Limits, ParseRateError, Priority, Rate, Scope, Unit};
-pub use observe::Stats;
+pub use limit::{Basis, Limits, ParseRateError, Priority, Rate, Scope, Unit};
+pub use observe::{Snapshot, SnapshotEntry, Stats, Wait, WaitReason};
 pub use options::{Replay, RequestOptions};
 pub use outcome::Outcome;
 pub use policy::backoff::{Backoff, Jitter};

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crate::limit::{Cost, Patience};
 use crate::replay::BodyFactory;
-use crate::{Priority, ReplayBody, Scope, Unit};
+use crate::{Priority, ReplayBody, Scope, Unit, Wait};
+
+type WaitHook = dyn Fn(Wait) + Send + Sync;
 
 /// Whether a request may be sent again, whatever its method says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ pub(crate) struct Overrides {
     pub(crate) cost: Cost,
     pub(crate) route: Option<Cow<'static, str>>,
     pub(crate) body_factory: Option<BodyFactory>,
+    pub(crate) on_wait: Option<Arc<WaitHook>>,
 }
 
 static NO_OVERRIDES: Overrides = Overrides {
@@ -60,6 +63,7 @@ static NO_OVERRIDES: Overrides = Overrides {
     cost: Cost::USUAL,
     route: None,
     body_factory: None,
+    on_wait: None,
 };
 
 impl RequestOptions {
@@ -98,13 +102,25 @@ impl RequestOptions {
         self.with(|options| options.patience = Patience::FailFast)
     }
 
+    /// Calls `hook` when the call begins to wait for more than a moment, and again whenever the reason
+    /// or the expected end changes. It runs in the call's own task, so it must not block.
+    ///
+    /// ```
+    /// # use tower_retry_after::RequestOptions;
+    /// // Prints "rate limited, resuming in 40 s".
+    /// let options = RequestOptions::new().on_wait(|wait| eprintln!("{wait}"));
+    /// ```
+    pub fn on_wait(self, hook: impl Fn(Wait) + Send + Sync + 'static) -> Self {
+        self.with(|options| options.on_wait = Some(Arc::new(hook)))
+    }
+
     /// Says how much of `unit` each attempt spends. The response then carries a
     /// [`Charge`](crate::Charge), with which to correct an estimate.
     pub fn cost(self, unit: Unit, amount: u32) -> Self {
         self.with(|options| options.cost.set(unit, amount))
     }
 
-    /// Names the route in `tracing` events, in place of the path.
+    /// Names the route in events and snapshots, in place of the path.
     pub fn route(self, label: impl Into<Cow<'static, str>>) -> Self {
         self.with(|options| options.route = Some(label.into()))
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use crate::limit::ScopeKey;
 use crate::{Scope, StopReason};
 
 /// How a call went.
@@ -25,7 +26,7 @@ pub struct Outcome {
     pub(crate) hint: Option<Duration>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) reason: Option<StopReason>,
-    pub(crate) scope: Scope,
+    pub(crate) scope: ScopeKey,
 }
 
 impl Outcome {
@@ -62,6 +63,6 @@ impl Outcome {
 
     /// The request's scope, for [`Governor::resume`](crate::Governor::resume).
     pub fn scope(&self) -> Scope {
-        self.scope
+        Scope::nameless(self.scope)
     }
 }

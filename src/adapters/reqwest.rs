@@ -9,8 +9,7 @@ use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use tower::BoxError;
 use url::{Position, Url};
 
-use crate::limit::Payload;
-use crate::limit::{Route, Target};
+use crate::limit::{Payload, Route, Target};
 use crate::replay::{
     Allowance, Departure, Identity, Maker, Redirect, Sealed, is_empty, payload_of_stream, record,
 };

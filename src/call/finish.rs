@@ -99,7 +99,9 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
             Some(hint) if !hint.is_zero() => "hint",
             _ => "backoff",
         };
+        self.describe_if_asked();
         self.tell(response, &outcome, |event| event.retrying(why));
+        self.tell_backoff(now);
         self.publish_metrics();
     }
 

@@ -6,6 +6,7 @@ mod answer;
 mod finish;
 mod future;
 mod nesting;
+mod telling;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
@@ -15,20 +16,22 @@ use http::uri::Authority;
 
 pub use self::future::ResponseFuture;
 use self::nesting::{Enclosure, Role};
-use crate::ReplayBody;
+use self::telling::{Names, Watch};
 use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::error::Cause;
 use crate::governor::{
     Admission, Afterwards, Answer, Claim, Deadline, Grouping, Readiness, Subject,
 };
-use crate::limit::{Credentials, Depth, HINT_RESOLUTION, Moment, Patience, Payload, Size, Traits};
+use crate::limit::{
+    Credentials, Depth, HINT_RESOLUTION, Moment, Patience, Payload, ScopeKey, Size, Traits,
+};
 use crate::policy::Report;
 use crate::policy::classify::Judgement;
 use crate::policy::idempotency::{Effect, Safety};
 use crate::replay::{Drained, Peeked, Redirect, Saved};
 use crate::{
-    Error, Governor, HttpRequest, Replay, RequestHead, RequestOptions, RetryAfterLayer, Scope,
+    Error, Governor, HttpRequest, Replay, ReplayBody, RequestHead, RequestOptions, RetryAfterLayer,
     StopReason,
 };
 
@@ -68,6 +71,8 @@ pub(crate) struct Call<Req, Res> {
     waited: Duration,
     /// Boxed, since most calls have none.
     failure: Option<Box<LastFailure<Res>>>,
+    names: Option<Box<Names>>,
+    watch: Option<Box<Watch>>,
 }
 
 /// What is known of the last attempt that failed.
@@ -112,12 +117,14 @@ impl<Req, Res> Call<Req, Res> {
             safety: Safety::Unkeyed,
             role: Role::Governing(Depth::TOP),
             authority: None,
-            admission: Admission::new(Subject::whole(Scope::UNSET)),
+            admission: Admission::new(Subject::whole(ScopeKey::UNSET)),
             attempts: 0,
             deadline: Deadline::Unstated,
             since: Moment::START,
             waited: Duration::ZERO,
             failure: None,
+            names: None,
+            watch: None,
         }
     }
 
@@ -228,7 +235,7 @@ impl<Req, Res> Call<Req, Res> {
 
     /// Ready when the call has waited for as long as it will. With no deadline, that is put off for as
     /// long as its line moves.
-    fn poll_patience(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_patience(&mut self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
         let dead_end = || {
             self.governor()
                 .dead_end_at(&self.admission, self.since, self.clock().now())
@@ -237,7 +244,7 @@ impl<Req, Res> Call<Req, Res> {
             Deadline::At(deadline) => deadline,
             Deadline::Unstated => dead_end(),
         };
-        alarm.poll_until(until, self.clock(), cx)
+        self.poll_queued(until, alarm, cx)
     }
 
     /// Tells the governor of the last failure, unless it has heard.
@@ -288,15 +295,22 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
         let stated = options
             .scope
             .or_else(|| Some(policy.scope.as_ref()?(&RequestHead::of(request))));
-        let scope =
-            stated.unwrap_or_else(|| credentials.into_scope(request.target(), request.headers()));
+        let scope = stated.as_ref().map_or_else(
+            || credentials.into_scope(request.target(), request.headers()),
+            |it| it.key,
+        );
         let mut payload = request.body_mut().map_or(Payload::EMPTY, |it| it.payload());
         payload.size = options.cost.weight().map_or(payload.size, Size::Stated);
         self.admission.subject = Subject {
             scope,
             grouping: stated.map_or(Grouping::Found, |_| Grouping::Stated),
-            traits: Traits::new(scope, request.method(), request.target(), payload),
+            traits: Traits::new(scope, request.method(), request.target(), &payload),
         };
+        self.names = Names::of(
+            stated.as_ref().map(|it| &it.name),
+            payload.model.as_ref().map(|it| &it.1),
+            request,
+        );
         self.role = Role::find(self.layer.governor(), request.identity());
         if let Some(budget) = &policy.budget {
             budget.deposit();
@@ -359,6 +373,7 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
             };
         }
         self.attempts = self.attempts.saturating_add(1);
+        self.watch = None;
         self.waited += now - self.since;
         self.since = now;
         let factory = self.options.get().body_factory.as_ref();

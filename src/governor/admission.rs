@@ -6,9 +6,9 @@ use super::lines::WaiterId;
 use super::scopes::ScopeId;
 use super::sleepers::SleeperId;
 use super::turn::Turn;
-use crate::limit::{Cost, Depth, Moment, Patience, Stamp, Traits};
+use crate::Priority;
+use crate::limit::{Cost, Depth, Moment, News, Patience, ScopeKey, Stamp, Traits};
 use crate::signal::NamedQuota;
-use crate::{Priority, Scope};
 
 /// With no deadline stated, a call gives up when it has got nowhere for this long.
 pub(crate) const DEAD_END: Duration = Duration::from_secs(120);
@@ -60,14 +60,14 @@ pub(crate) enum Grouping {
 /// Whose request it is, and what it is for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Subject {
-    pub(crate) scope: Scope,
+    pub(crate) scope: ScopeKey,
     pub(crate) grouping: Grouping,
     pub(crate) traits: Traits,
 }
 
 impl Subject {
     /// Stands for a whole scope.
-    pub(crate) fn whole(scope: Scope) -> Self {
+    pub(crate) fn whole(scope: ScopeKey) -> Self {
         Self {
             scope,
             grouping: Grouping::Stated,
@@ -91,7 +91,13 @@ pub(crate) struct Admission {
     pub(crate) quotas: Vec<NamedQuota>,
     pub(super) place: Option<Place>,
     pub(super) stage: Stage,
+    /// Set if the governor lacks words for such a request.
+    pub(super) untold: Option<Box<Untold>>,
 }
+
+/// The events that wait for a call to describe its request.
+#[derive(Debug, Default)]
+pub(super) struct Untold(pub(super) Vec<News>);
 
 /// What a call keeps from one attempt to the next.
 #[derive(Clone, Copy, Debug)]
@@ -126,12 +132,19 @@ impl Admission {
             quotas: Vec::new(),
             place: None,
             stage: Stage::Idle,
+            untold: None,
         }
     }
 
     #[inline]
     pub(crate) fn has_place(&self) -> bool {
         self.place.is_some()
+    }
+
+    /// Whether the call must [`describe`](super::Governor::describe) its request.
+    #[inline]
+    pub(crate) fn owes_caption(&self) -> bool {
+        self.untold.is_some()
     }
 
     /// Whether the governor has yet to hear how its attempt ended.
@@ -141,6 +154,13 @@ impl Admission {
 
     /// Moves what it holds into a new one.
     pub(crate) fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.subject))
+        let (subject, untold) = (self.subject, self.untold.take());
+        std::mem::replace(
+            self,
+            Self {
+                untold,
+                ..Self::new(subject)
+            },
+        )
     }
 }

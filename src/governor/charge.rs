@@ -2,19 +2,19 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Governor;
-use crate::limit::{Cost, Scope, Unit};
+use crate::limit::{Cost, ScopeKey, Unit};
 
 /// What a request was charged, in the extensions of the response to any request that stated a
 /// [cost](crate::RequestOptions::cost).
 #[derive(Clone)]
 pub struct Charge {
     governor: Governor,
-    scope: Scope,
+    scope: ScopeKey,
     cost: Arc<Mutex<Cost>>,
 }
 
 impl Charge {
-    pub(crate) fn new(governor: Governor, scope: Scope, cost: Cost) -> Self {
+    pub(crate) fn new(governor: Governor, scope: ScopeKey, cost: Cost) -> Self {
         Self {
             governor,
             scope,

@@ -3,7 +3,9 @@
 //! [`queue`] decides, as a pure state machine. This file adds the lock and the clock.
 
 mod admission;
+mod captions;
 mod charge;
+mod heritage;
 mod lines;
 mod origin;
 mod pauses;
@@ -26,15 +28,17 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
+use std::time::{Duration, SystemTime};
 
 use tokio::runtime::Handle;
 
 pub(crate) use self::admission::{
     Admission, Claim, DEAD_END, Deadline, Grouping, Readiness, Subject,
 };
+pub(crate) use self::captions::Caption;
 pub use self::charge::Charge;
 pub(crate) use self::origin::Answer;
-pub(crate) use self::queue::Afterwards;
+pub(crate) use self::queue::{Afterwards, Mark};
 use self::queue::{Errands, Queue};
 #[cfg(test)]
 use self::races::Mutex;
@@ -45,7 +49,11 @@ use self::timeline::Forks;
 use self::timer::{Duty, TaskId, Timers};
 use crate::clock::Clock;
 use crate::limit::{Depth, Moment};
-use crate::{ConfigError, Limits, Scope, Stats, StopReason};
+use crate::observe::announce;
+use crate::{ConfigError, Limits, Scope, Snapshot, SnapshotEntry, Stats, StopReason, Wait};
+
+/// The time before a governor starts, in which what it inherits was spent.
+const PAST: Duration = Duration::from_secs(32 * 24 * 3600);
 
 /// A handle to the state that a layer and its clones share: limits, pauses and the queue.
 ///
@@ -78,13 +86,24 @@ impl Governor {
 
     /// Like [`stats`](Self::stats), with the rate and pause of `scope`.
     pub fn stats_for(&self, scope: Scope) -> Stats {
-        self.command(|queue, now| queue.stats(Some(scope), now))
+        self.command(|queue, now| queue.stats(Some(scope.key), now))
+    }
+
+    /// Every limit and pause: whom it covers, what is left of it, and who waits for it.
+    ///
+    /// It counts the waiting calls one by one, so take it every second or so, and not for each call.
+    pub fn snapshot(&self) -> Snapshot {
+        let entries = self.command(|queue, now| queue.entries(now));
+        Snapshot {
+            taken_at: SystemTime::now(),
+            entries,
+        }
     }
 
     /// Lifts the pauses on `scope`, and forgets the limits that were learned for it. A call that was
     /// itself rejected still waits out its own hint.
     pub fn resume(&self, scope: Scope) {
-        self.command(|queue, now| queue.resume(Some(scope), now));
+        self.command(|queue, now| queue.resume(Some(scope.key), now));
         self.ensure_attendant();
     }
 
@@ -135,7 +154,7 @@ impl Governor {
     pub(crate) fn new(settings: Settings, shared: Option<(Box<dyn Supply>, Box<Attend>)>) -> Self {
         let (supply, attend) = shared.unzip();
         let governor = Self(Arc::new(Shared {
-            clock: Clock::start(),
+            clock: Clock::starting_at(Moment::START + PAST),
             services: AtomicU64::new(0),
             attend,
             forks: Forks::default(),
@@ -146,6 +165,11 @@ impl Governor {
         }));
         governor.ensure_attendant();
         governor
+    }
+
+    /// Starts from `entries`, whose times count from now.
+    pub(crate) fn restore(&self, entries: Vec<SnapshotEntry>) {
+        self.with(|state| state.queue.restore(entries, self.clock().now()));
     }
 
     /// The governor that stands in for this one on a runtime with another clock.
@@ -264,6 +288,22 @@ impl Governor {
         self.with(|state| state.queue.back_off(admission, depth, waker))
     }
 
+    /// Takes the words for a call's request, which it was asked for.
+    pub(crate) fn describe(&self, admission: &mut Admission, caption: &Caption) {
+        self.with(|state| state.queue.describe(admission, caption, self.clock().now()));
+    }
+
+    /// What a call that is queued can expect. It keeps `mark` until it is admitted.
+    pub(crate) fn outlook(
+        &self,
+        admission: &Admission,
+        claim: &Claim,
+        mark: &mut Option<Mark>,
+        now: Moment,
+    ) -> Wait {
+        self.with(|state| state.queue.outlook(admission, claim, mark, now))
+    }
+
     /// Whether other calls wait in a call's scope.
     pub(crate) fn has_line(&self, admission: &Admission) -> bool {
         self.with(|state| state.queue.has_line(admission))
@@ -314,15 +354,21 @@ impl Governor {
 
     #[inline(never)]
     fn run(&self, errands: Errands) {
-        let mut questions = errands.questions;
-        errands.wakers.into_iter().for_each(Waker::wake);
-        while let Some((scope, question)) = questions.pop() {
+        let (mut next, mut questions) = (Some(errands), Vec::new());
+        loop {
+            if let Some(errands) = next {
+                errands.wakers.into_iter().for_each(Waker::wake);
+                errands
+                    .events
+                    .iter()
+                    .for_each(|(change, entry)| announce(*change, entry));
+                questions.extend(errands.questions);
+            }
+            let Some((scope, question)) = questions.pop() else {
+                return;
+            };
             let finding = tracing::trace_span!("fit").in_scope(|| question.answer());
-            let ((), more) =
-                self.locked(|state| state.queue.adopt(scope, finding, self.clock().now()));
-            let more = more.unwrap_or_default();
-            more.wakers.into_iter().for_each(Waker::wake);
-            questions.extend(more.questions);
+            ((), next) = self.locked(|state| state.queue.adopt(scope, finding, self.clock().now()));
         }
     }
 }

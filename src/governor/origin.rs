@@ -9,7 +9,8 @@ use super::settings::{Learning, Settings};
 use crate::Rate;
 use crate::learner::{Answered, Extent, Finding, Learner, Question, Traffic};
 use crate::limit::{
-    Applicant, Breadth, Group, HINT_RESOLUTION, Hold, Moment, Number, Stamp, Traits,
+    Applicant, Breadth, Change, Group, HINT_RESOLUTION, Hold, Moment, News, Number, Stamp, Status,
+    Ticket, Traits,
 };
 use crate::policy::{Reach, Refusal, Report, Source};
 use crate::signal::NamedQuota;
@@ -30,7 +31,7 @@ pub(crate) struct Answer {
 #[derive(Debug)]
 pub(super) struct Origin {
     pub(super) pauses: Pauses,
-    learner: Option<Learner>,
+    pub(super) learner: Option<Learner>,
     pub(super) traffic: Traffic,
     last: Number,
     /// The answers in a row that came from another host.
@@ -100,17 +101,19 @@ impl Origin {
         &mut self,
         traits: &Traits,
         settings: &Settings,
+        ticket: Ticket,
         due: Moment,
         now: Moment,
     ) -> Stamp {
+        self.traffic.attempts += 1;
         let stamp = Stamp {
-            number: self.last.next(),
+            number: self.last.next(now),
             sent: now,
         };
         self.moved_at = now;
         self.pauses.on_sent(stamp, traits, settings.probe_after);
         if let Some(learner) = &mut self.learner {
-            learner.on_sent(stamp, traits, &self.traffic, due);
+            learner.on_sent(stamp, traits, &self.traffic, ticket, due);
         }
         stamp
     }
@@ -180,6 +183,7 @@ impl Origin {
             hint: answer.report.hint.filter(|hint| !hint.is_zero()),
             at: answer.at,
             probe_after: settings.probe_after,
+            attempts: self.traffic.attempts,
         };
         if answer.report.refusal.is_some() {
             self.on_rejected(rejection, extent, subject.grouping, answer, now);
@@ -280,7 +284,28 @@ impl Origin {
         grouping == Grouping::Stated || !self.learner.as_ref().is_some_and(Learner::is_noisy)
     }
 
-    /// Takes in a pause that another process has heard of.
+    /// What stands for a pause until `until` that was heard of elsewhere.
+    fn hearsay<'a>(
+        &self,
+        traits: &'a Traits,
+        until: Moment,
+        settings: &Settings,
+        now: Moment,
+    ) -> Rejection<'a> {
+        Rejection {
+            stamp: Stamp {
+                number: self.last,
+                sent: now,
+            },
+            traits,
+            hint: Some(until - now),
+            at: now,
+            probe_after: settings.probe_after,
+            attempts: self.traffic.attempts,
+        }
+    }
+
+    /// Takes in a pause that another process has heard of. Returns it if it holds what was not held.
     pub(super) fn adopt_pause(
         &mut self,
         group: Group,
@@ -288,24 +313,50 @@ impl Origin {
         until: Moment,
         settings: &Settings,
         now: Moment,
-    ) {
-        let is_known = self
-            .pauses
-            .certain(traits)
-            .any(|known| known.0 == group && known.1 >= until);
-        if until > now && !is_known {
-            let rejection = Rejection {
-                stamp: Stamp {
-                    number: self.last,
-                    sent: now,
-                },
-                traits,
-                hint: Some(until - now),
-                at: now,
-                probe_after: settings.probe_after,
-            };
-            self.pauses.impose(group, &rejection);
+    ) -> Option<News> {
+        let is_known = |known: (Group, Moment)| known.0 == group && known.1 >= until;
+        if until <= now || self.pauses.certain(traits).any(is_known) {
+            return None;
         }
+        let was_held = self.pauses.until(traits) > now;
+        self.pauses
+            .impose(group, &self.hearsay(traits, until, settings, now));
+        let widest = self.pauses.statuses_of(traits, now).next();
+        widest.filter(|_| !was_held).map(|it| (Change::Paused, it))
+    }
+
+    /// Takes in a pause or a limit from an earlier run.
+    pub(super) fn inherit(&mut self, status: &Status, settings: &Settings, now: Moment) {
+        match (status.figure(), &mut self.learner) {
+            (Some(_), Some(learner)) => learner.inherit(status, &self.traffic, now),
+            (None, _) if status.full_at > now => {
+                let rejection = self.hearsay(&status.sample, status.full_at, settings, now);
+                self.pauses.inherit(status, &rejection);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether it may have a limit or a pause to show.
+    #[inline]
+    pub(super) fn is_restrained(&self) -> bool {
+        !self.pauses.is_empty() || self.learner.as_ref().is_some_and(Learner::is_limited)
+    }
+
+    pub(super) fn statuses(&self, now: Moment) -> impl Iterator<Item = Status> {
+        let limits = self.learner.iter().flat_map(move |it| it.statuses(now));
+        self.pauses.statuses(now).chain(limits)
+    }
+
+    /// The learned and reported limits that cover one request.
+    pub(super) fn limits_of<'a>(
+        &'a self,
+        traits: &'a Traits,
+        now: Moment,
+    ) -> impl Iterator<Item = Status> {
+        self.learner
+            .iter()
+            .flat_map(move |it| it.statuses_of(traits, now))
     }
 
     pub(super) fn adopt(&mut self, finding: Finding, settings: &Settings, now: Moment) {
@@ -319,10 +370,8 @@ impl Origin {
             for stamp in rejections {
                 let rejection = Rejection {
                     stamp,
-                    traits: &traits,
                     hint: None,
-                    at: now,
-                    probe_after: settings.probe_after,
+                    ..self.hearsay(&traits, now, settings, now)
                 };
                 self.pauses.confirm(group, &rejection);
             }

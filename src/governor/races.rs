@@ -16,7 +16,7 @@ use super::{
     Admission, Afterwards, Answer, Claim, Deadline, Governor, Learning, Readiness, Settings,
     Subject,
 };
-use crate::limit::{Cost, Depth, Limits, Moment, Patience, Rate, Scope};
+use crate::limit::{Cost, Depth, Limits, Moment, Patience, Rate, ScopeKey};
 use crate::policy::{Refusal, Report};
 
 const SCHEDULES: usize = 1000;
@@ -77,8 +77,8 @@ struct Caller {
     deadline: Moment,
 }
 
-fn scope() -> Scope {
-    Scope::named("api")
+fn scope() -> ScopeKey {
+    ScopeKey::named("api")
 }
 
 impl Caller {
@@ -233,7 +233,7 @@ fn lifting_a_pause_wakes_its_waiters() {
     const SCRIPTS: &[fn(&mut Caller)] = &[
         |caller| {
             caller.be_throttled(Duration::from_secs(600));
-            caller.governor.resume(scope());
+            caller.governor.resume(crate::Scope::nameless(scope()));
         },
         Caller::succeed,
         Caller::succeed_twice,

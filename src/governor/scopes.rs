@@ -6,11 +6,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::captions::Title;
+use super::heritage::Heritage;
 use super::origin::Origin;
 use super::settings::Settings;
 use super::turn::Tick;
-use crate::Scope;
-use crate::limit::{Census, Gate, Meters, Moment};
+use crate::limit::{Basis, Census, Gate, Meters, Moment, Number, ScopeKey};
 
 /// How many idle scopes, the most recently used, outlive a sweep with what they have learned.
 const KEPT_IDLE: usize = 8192;
@@ -20,7 +21,7 @@ const KEPT_IDLE: usize = 8192;
 const KEPT_PAUSED: usize = 50_000;
 
 /// The most that all origins' logs, limits and pauses may take, before the least recently used go.
-const MOST_BYTES: usize = 48 << 20;
+const MOST_BYTES: usize = 40 << 20;
 
 /// With no learner, the calls that a pause held back are released over at most this long,
 const RELEASE_SPAN: Duration = Duration::from_secs(1);
@@ -39,7 +40,7 @@ pub(super) struct OriginId(u32);
 
 #[derive(Debug)]
 pub(super) struct ScopeState {
-    pub(super) scope: Scope,
+    pub(super) scope: ScopeKey,
     pub(super) origin: OriginId,
     /// The limits that are stated for each scope.
     pub(super) meters: Meters,
@@ -48,6 +49,13 @@ pub(super) struct ScopeState {
     pub(super) waiting: Census,
     /// When a waiter of its own was last granted a permit.
     pub(super) served: Tick,
+    /// How many have been. The counts wrap around.
+    pub(super) grants: Census,
+    /// `None` until it has something to show.
+    pub(super) title: Option<Title>,
+    /// Other processes are told of its attempts until this time, and have been up to this one.
+    pub(super) watched_until: Moment,
+    pub(super) told_up_to: Number,
     /// When an attempt last started.
     pub(super) moved_at: Moment,
     /// The latest end of any wait that the server has asked of its requests.
@@ -100,16 +108,17 @@ struct OriginEntry {
 #[derive(Debug, Default)]
 pub(super) struct Scopes {
     scopes: Slab<ScopeState>,
-    scope_ids: HashMap<Scope, ScopeId>,
+    scope_ids: HashMap<ScopeKey, ScopeId>,
     origins: Slab<OriginEntry>,
     origin_ids: HashMap<u64, OriginId>,
     /// The number of scopes after the last sweep.
     survivors: usize,
     bytes: usize,
+    pub(super) heritage: Heritage,
 }
 
 /// A scope that has only a name is an origin to itself.
-fn origin_key(scope: Scope) -> u64 {
+fn origin_key(scope: ScopeKey) -> u64 {
     if scope.origin == 0 {
         scope.identity
     } else {
@@ -119,18 +128,18 @@ fn origin_key(scope: Scope) -> u64 {
 
 impl Scopes {
     #[inline]
-    pub(super) fn find(&self, scope: Scope) -> Option<ScopeId> {
+    pub(super) fn find(&self, scope: ScopeKey) -> Option<ScopeId> {
         self.scope_ids.get(&scope).copied()
     }
 
     #[inline]
-    pub(super) fn open(&mut self, scope: Scope, settings: &Settings, now: Moment) -> ScopeId {
+    pub(super) fn open(&mut self, scope: ScopeKey, settings: &Settings, now: Moment) -> ScopeId {
         self.find(scope)
             .unwrap_or_else(|| self.insert(scope, settings, now))
     }
 
     #[cold]
-    fn insert(&mut self, scope: Scope, settings: &Settings, now: Moment) -> ScopeId {
+    fn insert(&mut self, scope: ScopeKey, settings: &Settings, now: Moment) -> ScopeId {
         // Sweeping after growth in proportion costs constant time for each scope.
         if self.scopes.len() >= (2 * KEPT_IDLE).max(self.survivors + self.survivors / 8) {
             self.sweep(now);
@@ -147,6 +156,10 @@ impl Scopes {
             users: 0,
             waiting: Census::default(),
             served: Tick::default(),
+            grants: Census::default(),
+            title: None,
+            watched_until: Moment::START,
+            told_up_to: Number::default(),
             moved_at: now,
             paused_until: Moment::START,
             readers: 0,
@@ -154,7 +167,25 @@ impl Scopes {
             next_release: Moment::START,
         }) as u32);
         self.scope_ids.insert(scope, id);
+        if !self.heritage.is_empty() {
+            self.inherit(id, settings, now);
+        }
         id
+    }
+
+    fn inherit(&mut self, id: ScopeId, settings: &Settings, now: Moment) {
+        let statuses = self.heritage.claim(self[id].scope, self.neighbours(id));
+        let (state, origin) = self.with_origin(id);
+        for status in &statuses {
+            match status.figure().map(|it| it.basis) {
+                Some(Basis::Stated) => state.meters.inherit(status, now),
+                Some(_) => origin.inherit(status, settings, now),
+                None => {
+                    origin.inherit(status, settings, now);
+                    state.paused_until = state.paused_until.max(status.full_at);
+                }
+            }
+        }
     }
 
     fn sweep(&mut self, now: Moment) {
@@ -240,6 +271,12 @@ impl Scopes {
 
     pub(super) fn len(&self) -> usize {
         self.scopes.len()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ScopeId, &ScopeState)> {
+        self.scopes
+            .iter()
+            .map(|(key, state)| (ScopeId(key as u32), state))
     }
 
     pub(super) fn states(&mut self) -> impl Iterator<Item = &mut ScopeState> {

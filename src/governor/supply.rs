@@ -13,10 +13,12 @@ use std::time::Duration;
 use super::timer::TaskId;
 use super::{Governor, Settings, Shared, State};
 use crate::clock::Clock;
-use crate::limit::{Cost, Gate, Group, Moment};
-use crate::{ConfigError, Limits, Scope, StopReason, Unit};
+use crate::limit::{
+    Alias, Attempts, Cost, Findings, Gate, Group, Moment, Patience, ScopeKey, Status, Ticket,
+};
+use crate::{ConfigError, Limits, StopReason, Unit};
 
-/// Grants tokens and permits in place of the layer's own meters, and carries pauses.
+/// Grants tokens and permits in place of the layer's own meters, and carries pauses and limits.
 ///
 /// It is pure, and lives under the governor's lock. A task does its I/O, through an [`Attendant`].
 pub(crate) trait Supply: Any + Send + Debug {
@@ -38,8 +40,10 @@ pub(crate) trait Supply: Any + Send + Debug {
 
     fn set_limits(&mut self, limits: &Limits, now: Moment);
 
-    /// This process's share of the limits that are stated for each scope.
-    fn share_of(&self, limits: &Limits) -> Limits;
+    /// This process's share of a `cap` that is stated for each scope.
+    fn share_of(&self, cap: usize) -> usize;
+
+    fn limits(&mut self) -> &mut dyn SharedLimits;
 
     fn pauses(&mut self) -> &mut dyn SharedPauses;
 
@@ -56,24 +60,96 @@ pub(crate) trait SharedPauses {
     fn is_empty(&self) -> bool;
 
     /// The end of such a pause. The scope is one of `neighbours` at its origin in this process.
-    fn until(&self, scope: Scope, part: Option<Group>, neighbours: usize) -> Moment;
+    fn until(&self, scope: ScopeKey, part: Option<Group>, neighbours: usize) -> Moment;
 
-    fn publish(&mut self, scope: Scope, part: Option<Group>, until: Moment, now: Moment);
+    fn publish(&mut self, scope: ScopeKey, part: Option<Group>, until: Moment, now: Moment);
 
     /// Leaves a pause to this process, which is testing it.
-    fn forget(&mut self, scope: Scope, part: Option<Group>);
+    fn forget(&mut self, scope: ScopeKey, part: Option<Group>);
 
     /// Lifts the pauses of one scope, or of all.
-    fn lift(&mut self, scope: Option<Scope>);
+    fn lift(&mut self, scope: Option<ScopeKey>);
 
     /// If other processes have changed any pause since this was last asked, says which of `scopes`
     /// they have lifted.
-    fn take_news(&mut self, scopes: &mut dyn Iterator<Item = Scope>) -> Option<Vec<Scope>>;
+    fn take_news(&mut self, scopes: &mut dyn Iterator<Item = ScopeKey>) -> Option<Vec<ScopeKey>>;
+}
+
+/// Each account's limits in all processes: what has been found of them, and whose turn it is.
+pub(crate) trait SharedLimits {
+    /// What the store knows a scope by, unless that could be another of its `neighbours`.
+    fn alias(&self, scope: ScopeKey, neighbours: usize) -> Option<Alias>;
+
+    fn has_peers(&self) -> bool;
+
+    /// How many other processes have calls waiting or in flight.
+    fn busy_peers(&self) -> u32;
+
+    /// Has the store called no later than this.
+    fn call_by(&mut self, moment: Moment);
+
+    /// All that the store was told before this has been heard.
+    fn heard_at(&self) -> Moment;
+
+    fn tell_findings(&mut self, alias: Alias, findings: Findings);
+
+    fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Attempts>);
+
+    /// Takes back all the findings about one scope, or about any.
+    fn withdraw(&mut self, scope: Option<ScopeKey>);
+
+    /// What has been said of a scope since this was last asked. Its traits are of no account.
+    fn hear(&mut self, alias: Alias) -> Option<Hearsay>;
+
+    /// The scopes of which there has been more to hear since this was last asked.
+    fn take_mentioned(&mut self) -> Vec<Alias>;
+
+    /// An attempt's ticket, which is kept for it. With none, tickets are ordered for up to `waiting` such.
+    fn ticket(
+        &mut self,
+        booking: &Booking,
+        waiting: usize,
+        patience: Patience,
+        now: Moment,
+    ) -> Option<Ticket>;
+
+    fn is_booking(&self, scope: ScopeKey) -> bool;
+
+    /// The scopes whose orders have been settled since this was last asked.
+    fn take_ticketed(&mut self) -> Vec<ScopeKey>;
+
+    /// Spends an attempt's ticket, or if it has none, has the store charged.
+    fn take(&mut self, booking: &Booking, now: Moment) -> Ticket;
+
+    /// Takes back the ticket of an attempt that was never made.
+    fn give_back(&mut self, booking: &Booking, now: Moment);
+
+    fn void(&mut self, booking: &Booking);
+
+    fn correct(&mut self, booking: &Booking, more: i64, now: Moment);
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Hearsay {
+    pub(crate) findings: Vec<Findings>,
+    pub(crate) attempts: Vec<Attempts>,
+}
+
+/// What one attempt spends of one limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Booking {
+    pub(crate) scope: ScopeKey,
+    /// With none, each process keeps to an even share.
+    pub(crate) alias: Option<Alias>,
+    pub(crate) status: Status,
+    pub(crate) amount: u32,
 }
 
 /// What the queue needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand<'a> {
+    /// Whether any call is waiting or in flight.
+    pub(crate) has_calls: bool,
     pub(crate) in_flight: usize,
     pub(crate) backlog: Option<Backlog<'a>>,
 }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::LAST_CHANCE;
 use super::doubt::Doubt;
-use super::estimate::{Estimate, Support};
+use super::estimate::Estimate;
 use super::history::Block;
 use super::log::Entry;
 use super::model::Model;
 use crate::Unit;
-use crate::limit::{Applicant, Depth, Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit};
-use crate::limit::{Meter, Moment, Number, Shape};
+use crate::limit::{
+    Applicant, Basis, Breadth, Depth, Figure, Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit,
+    Meter, Moment, Number, Restraint, Shape, Slot, Status, Support, Ticket, Traits,
+};
 
 /// How long a window that is only a guess may hold a call.
 const UNTESTED_HOLD: Duration = Duration::from_millis(250);
@@ -33,9 +35,13 @@ pub(super) struct Belief {
     /// Its shape is the estimate's, sped up by the doubt.
     pub(super) meter: Meter,
     pub(super) doubt: Doubt,
-    /// The rejection that it was fitted to, that attempt's account, and the last attempt of the fit.
+    /// `Reported` if it stands in for a quota from an earlier run, until the server reports that again.
+    pub(super) basis: Basis,
+    /// It changes with the figure, so other processes count against this very limit or not at all.
+    pub(super) slot: Slot,
+    /// The rejection that it was fitted to, that attempt's traits, and the last attempt of the fit.
     pub(super) rejection: Number,
-    pub(super) account: Group,
+    pub(super) sample: Traits,
     pub(super) seen_up_to: Number,
     /// The group that it is thought to cover. Its meter holds only the part that the log spoke of.
     pub(super) extent: Group,
@@ -43,26 +49,69 @@ pub(super) struct Belief {
     /// Whether the last attempt left it without room, and when one last did so or tested it.
     is_holding: bool,
     pressed_at: Moment,
+    /// Whether the next attempt has waited for its turn among other processes.
+    has_queued: bool,
     /// The first attempt after a long hold goes alone, and the rest wait for its fate until this.
     alone_until: Moment,
 }
 
 impl Belief {
-    /// A limit with nothing spent, on the `group` that is part of an `account`'s `extent`.
-    pub(super) fn new(estimate: Estimate, group: Group, extent: Group, account: Group) -> Self {
+    /// A limit with nothing spent, on the group of `sample` that is part of its `extent`.
+    pub(super) fn new(
+        estimate: Estimate,
+        sample: Traits,
+        breadth: Breadth,
+        extent: Breadth,
+    ) -> Self {
+        let (group, extent) = (sample.group(breadth), sample.group(extent));
         let (unit, shape) = (Unit::REQUESTS, estimate.shape);
         Self {
             estimate,
             meter: Meter::new(Limit { group, unit, shape }),
             doubt: estimate.doubt(),
             rejection: Number::default(),
-            account,
+            basis: Basis::Learned,
+            slot: Slot::of([sample.part(breadth), estimate.speed.get().to_bits()]),
+            sample,
+            has_queued: false,
             extent,
             seen_up_to: Number::default(),
             last_sent: Moment::START,
             is_holding: false,
             pressed_at: Moment::START,
             alone_until: Moment::START,
+        }
+    }
+
+    /// The limit that a `status` from elsewhere describes, if it is one that is not stated.
+    pub(super) fn inherited(status: &Status, now: Moment) -> Option<Self> {
+        let (figure, confidence) = status.figure().and_then(|it| Some((it, it.confidence?)))?;
+        let estimate = Estimate::inherited(figure.shape, &confidence);
+        let mut belief = Self::new(estimate, status.sample, status.breadth, confidence.extent);
+        belief.meter.inherit(status, now);
+        (belief.basis, belief.slot, belief.last_sent) = (figure.basis, figure.slot, now);
+        Some(belief)
+    }
+
+    pub(super) fn group(&self) -> Group {
+        self.meter.limit().group
+    }
+
+    pub(super) fn status(&self, now: Moment) -> Status {
+        let figure = Figure {
+            basis: self.basis,
+            slot: self.slot,
+            unit: Unit::REQUESTS,
+            shape: self.estimate.shape,
+            gain: self.doubt.factor(),
+            left: self.meter.left(now),
+            each: 1,
+            is_firm: self.estimate.shape.rate().is_some(),
+            confidence: Some(self.estimate.confidence(self.extent.breadth())),
+        };
+        Status {
+            restraint: Restraint::Limit(figure),
+            ..self.meter.status(self.sample, self.group().breadth(), now)
         }
     }
 
@@ -140,8 +189,10 @@ impl Belief {
             (Gate::At(opens), _) => opens,
             (Gate::Closed, _) => Moment::NEVER,
         };
-        let latest =
-            (applicant.gives_up_at - LAST_CHANCE).min(self.last_sent + self.longest_hold());
+        let (opens, follows) = (opens.max(applicant.ticket.at), applicant.ticket.follows);
+        self.has_queued |= applicant.ticket.at > now;
+        let latest = (applicant.gives_up_at - LAST_CHANCE)
+            .min(self.last_sent.max(follows) + self.longest_hold());
         match opens.min(latest) > now && !self.doubt.is_disproved() {
             true => Gate::At(self.doubt.hold(urgency, opens.min(latest), now)),
             false => Gate::at(self.alone_until, now),
@@ -155,10 +206,23 @@ impl Belief {
     }
 
     /// Counts an attempt that was due at `due`. Returns whether the limit is still worth keeping.
-    pub(super) fn on_sent(&mut self, latency: &Latency, due: Moment, now: Moment) -> bool {
+    pub(super) fn on_sent(
+        &mut self,
+        latency: &Latency,
+        ticket: Ticket,
+        due: Moment,
+        now: Moment,
+    ) -> bool {
         let is_full = |meter: &Meter| meter.gate(1, Depth::TOP, now) != Gate::Open;
-        let (stands, was_full) = (!self.doubt.is_disproved(), is_full(&self.meter));
-        let (was_held, silence) = (self.is_holding, now - self.last_sent);
+        let (stands, was_full) = (
+            !self.doubt.is_disproved(),
+            is_full(&self.meter) || ticket.at > now,
+        );
+        let has_queued = std::mem::take(&mut self.has_queued);
+        let (was_held, silence) = (
+            self.is_holding || has_queued,
+            now - self.last_sent.max(ticket.follows),
+        );
         let goes_alone = self.is_window() && was_held && silence > UNTESTED_HOLD / 2;
         match (was_full, self.longest_hold()) {
             (true, UNTESTED_HOLD) => self.doubt.disprove(),
@@ -178,7 +242,7 @@ impl Belief {
             }
             _ => self.meter.take(1, due),
         }
-        (self.last_sent, self.is_holding) = (now, is_full(&self.meter));
+        (self.last_sent, self.is_holding) = (now, is_full(&self.meter) || has_queued);
         if goes_alone {
             self.alone_until = now + latency.patience();
         }

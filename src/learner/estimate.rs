@@ -8,14 +8,16 @@ use super::fit::Fit;
 use super::model::Model;
 use super::noise::Demand;
 use crate::Rate;
-use crate::limit::{HINT_RESOLUTION, JITTER, Latency, Moment, Shape, Speed};
+use crate::limit::{
+    Breadth, Confidence, HINT_RESOLUTION, JITTER, Latency, Moment, Shape, Speed, Support,
+};
 
 /// A limit is proven when it foresees a block, and that moves its speed by less than this share.
 const STEADY: f64 = 0.08;
 /// The doubt in a limit that is exact, that is new, that is anyone's guess, and that is the first guess.
-const EXACT: f64 = 0.02;
+pub(super) const EXACT: f64 = 0.02;
 const NEW: f64 = 0.2;
-const OPEN: f64 = 0.5;
+pub(super) const OPEN: f64 = 0.5;
 const FIRST: f64 = 1.0;
 /// The speed that was reached before a block, and the steady one, are those of this many attempts.
 const LAST_FEW: f64 = 16.0;
@@ -38,17 +40,6 @@ const CROWDING_COST: f64 = 40.0;
 const LEAST_COST: Duration = Duration::from_millis(250);
 const LEAST_SEARCH_COST: Duration = Duration::from_millis(1500);
 
-/// How well a limit is supported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Support {
-    /// The log has no clear winner. The limit is a starting point for a search.
-    Guess,
-    /// It explains the log.
-    Likely,
-    /// It also agrees with the limit that was in force, which has thus foreseen a block.
-    Proven,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Estimate {
     pub(super) shape: Shape,
@@ -68,26 +59,26 @@ pub(super) struct Estimate {
 impl Estimate {
     /// The limit that takes the place of `old`.
     pub(super) fn new(fit: &Fit, old: Option<&Belief>, latency: &Latency, demand: Demand) -> Self {
-        let basis = Basis::new(fit, old, latency, demand);
-        let (fitted, highest) = basis.speeds();
-        let moved = basis.movement(fitted);
-        let has_foreseen = moved < STEADY && basis.refuted.is_none() && fit.explained.len() > 2;
+        let grounds = Grounds::new(fit, old, latency, demand);
+        let (fitted, highest) = grounds.speeds();
+        let moved = grounds.movement(fitted);
+        let has_foreseen = moved < STEADY && grounds.refuted.is_none() && fit.explained.len() > 2;
         let support = match fit.is_likely() {
             true if has_foreseen => Support::Proven,
             true => Support::Likely,
             false => Support::Guess,
         };
-        let (shape, limit) = match support == Support::Guess && !basis.is_long_window() {
-            true => (Shape::Bucket(basis.guess().to_rate()), basis.reached),
-            false => (basis.shape(fitted), fitted),
+        let (shape, limit) = match support == Support::Guess && !grounds.is_long_window() {
+            true => (Shape::Bucket(grounds.guess().to_rate()), grounds.reached),
+            false => (grounds.shape(fitted), fitted),
         };
         let speed = shape.rate().map_or(fit.best.speed, Speed::from);
-        let volatility = basis.old.map_or(0.0, |old| match old.support {
+        let volatility = grounds.old.map_or(0.0, |old| match old.support {
             Support::Proven => moved.max(old.volatility / 2.0),
             _ => old.volatility / 2.0,
         });
         let room = (highest / speed - 1.0).max(moved);
-        let doubt = match (support, basis.old) {
+        let doubt = match (support, grounds.old) {
             (Support::Guess, None) => FIRST,
             (Support::Guess, _) => OPEN,
             (Support::Proven, Some(old)) => room.min(old.doubt / 2.0),
@@ -100,8 +91,41 @@ impl Estimate {
             support,
             doubt: doubt.max(volatility).max(EXACT),
             volatility,
-            cost: basis.cost(shape, speed, support),
+            cost: grounds.cost(shape, speed, support),
             longest_block: fit.longest_silence().max(fit.block.paused_for()),
+        }
+    }
+
+    /// A limit that was found elsewhere.
+    pub(super) fn inherited(shape: Shape, it: &Confidence) -> Self {
+        Self {
+            shape,
+            speed: it.speed,
+            limit: it.speed,
+            support: it.support,
+            doubt: it.doubt.clamp(EXACT, FIRST),
+            volatility: 0.0,
+            cost: it.cost.max(LEAST_COST),
+            longest_block: it.longest_block,
+        }
+    }
+
+    pub(super) fn confidence(&self, extent: Breadth) -> Confidence {
+        let Self {
+            support,
+            speed,
+            doubt,
+            cost,
+            longest_block,
+            ..
+        } = *self;
+        Confidence {
+            support,
+            speed,
+            doubt,
+            cost,
+            longest_block,
+            extent,
         }
     }
 
@@ -122,7 +146,7 @@ impl Estimate {
 }
 
 /// What an estimate is made from.
-struct Basis<'a> {
+struct Grounds<'a> {
     fit: &'a Fit,
     old: Option<Estimate>,
     /// The old limit, if it was more than a guess, was obeyed, and was rejected all the same.
@@ -136,7 +160,7 @@ struct Basis<'a> {
     crowding: f64,
 }
 
-impl<'a> Basis<'a> {
+impl<'a> Grounds<'a> {
     fn new(fit: &'a Fit, old: Option<&Belief>, latency: &'a Latency, demand: Demand) -> Self {
         let (history, block) = (&fit.history, &fit.block);
         let speed_of = |count, until: Moment| {

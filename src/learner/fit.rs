@@ -215,19 +215,19 @@ impl Question {
 mod tests {
     use http::{Method, Uri};
 
-    use super::super::log::{Fate, Log};
+    use super::super::log::Log;
     use super::super::model::Model;
     use super::*;
-    use crate::limit::{Depth, Gate, Limit, Meter, Payload, Shape, Stamp, Target};
-    use crate::{Rate, Scope, Unit};
+    use crate::limit::{Depth, Fate, Gate, Limit, Meter, Payload, ScopeKey, Shape, Stamp, Target};
+    use crate::{Rate, Unit};
 
     fn traits(method: Method, path: &str) -> Traits {
         let uri: Uri = path.parse().unwrap();
         Traits::new(
-            Scope::named("account"),
+            ScopeKey::named("account"),
             &method,
             Target::of(&uri),
-            Payload::EMPTY,
+            &Payload::EMPTY,
         )
     }
 
@@ -253,8 +253,8 @@ mod tests {
         let (mut log, mut number, mut now) = (Log::default(), Number::default(), Moment::START);
         let mut rejections = Vec::new();
         loop {
-            let (number, sent) = (number.next(), now);
-            let traits = request(number.count());
+            let (number, sent) = (number.next(now), now);
+            let traits = request(log.entries.len() as u64 + 1);
             let hint = server(&traits, sent);
             log.push(Stamp { number, sent }, &traits);
             now = now + Duration::from_millis(5) * (1 + rejections.len() as u32);

@@ -6,8 +6,10 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::evidence::Tally;
-use super::log::{Entry, Fate, thin};
-use crate::limit::{Breadth, FORGOTTEN_AFTER, HINT_RESOLUTION, JITTER, Moment, Number, Stamp};
+use super::log::{Entry, thin};
+use crate::limit::{
+    Breadth, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Moment, Number, Stamp,
+};
 
 /// A fit looks at about this many entries, and judges meters by this many blocks.
 const POINTS: usize = 640;

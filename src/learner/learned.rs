@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::belief::Belief;
-use super::estimate::{Estimate, Support};
+use super::estimate::Estimate;
 use super::fit::{BEYOND_CHANCE, Fit};
 use super::history::Block;
 use super::log::{Entry, Log};
 use super::noise::{Cause, Demand, Noise, Purpose};
 use super::{Extent, MOST_GROUPS, Traffic};
 use crate::limit::{
-    Applicant, Breadth, Gate, Group, GroupMap, Hold, Latency, Moment, Number, Stamp, Traits,
+    Applicant, Basis, Breadth, Change, Gate, Group, GroupMap, Hold, Latency, Moment, News, Number,
+    Stamp, Status, Support, Ticket, Traits,
 };
 
 const LIMITS_PER_GROUP: usize = 3;
@@ -21,6 +22,8 @@ const SIBLINGS: usize = 64;
 const SINGLED_OUT: u32 = 12;
 /// Attempts wait this long at most for a fit.
 const LONGEST_FIT: Duration = Duration::from_millis(50);
+/// A run begins with all its calls at once.
+const SETTLING: Duration = Duration::from_secs(1);
 /// Rejections that are put down to chance are reviewed after this many, and then ever less often.
 const FIRST_REVIEW: u32 = 2;
 const LONGEST_REVIEW: u32 = 32;
@@ -62,15 +65,18 @@ pub(super) struct Learned {
     at_block: Option<(usize, Moment)>,
     /// For how long pauses have seen no call come.
     still_for: Duration,
+    /// The calls that come by then, after a limit was inherited, have not piled up behind it.
+    settles_at: Moment,
     /// What the beliefs take, as of the last fit.
     bytes: usize,
+    pub(super) news: Vec<News>,
 }
 
 impl Learned {
-    /// For an origin whose `first` rejection this is.
-    pub(super) fn after(first: Number) -> Self {
+    /// For an origin that has had this many `attempts`, and no rejection before.
+    pub(super) fn after(attempts: u64) -> Self {
         Self {
-            noise: Noise::after(first.count()),
+            noise: Noise::after(attempts),
             bytes: size_of::<Self>(),
             ..Self::default()
         }
@@ -84,12 +90,66 @@ impl Learned {
         self.beliefs.covering(of).flat_map(|(_, beliefs)| beliefs)
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Belief> {
+        self.beliefs.values().flatten()
+    }
+
+    pub(super) fn of(&self, group: Group) -> &[Belief] {
+        self.beliefs.get(group).map_or(&[], Vec::as_slice)
+    }
+
     /// Shows `visit` each belief that covers a request, and drops those for which it says `false`.
     #[inline]
-    pub(super) fn retain(&mut self, traits: &Traits, mut visit: impl FnMut(&mut Belief) -> bool) {
+    fn retain(&mut self, traits: &Traits, now: Moment, mut visit: impl FnMut(&mut Belief) -> bool) {
         self.beliefs.retain_covering(traits, |_, beliefs| {
-            beliefs.retain_mut(&mut visit);
+            let dropped = beliefs.extract_if(.., |it| !visit(it));
+            self.news
+                .extend(dropped.map(|it| (Change::Dropped, it.status(now))));
             !beliefs.is_empty()
+        });
+    }
+
+    /// Drops what stood in for the quotas of such a request, which the server has now reported.
+    pub(super) fn on_reported(&mut self, traits: &Traits) {
+        self.beliefs.retain_covering(traits, |_, beliefs| {
+            beliefs.retain(|it| it.basis == Basis::Learned);
+            !beliefs.is_empty()
+        });
+    }
+
+    /// Puts into force a limit from elsewhere, beside any others on its group.
+    pub(super) fn inherit(&mut self, status: &Status, log: &Log, traffic: &Traffic, now: Moment) {
+        let Some(mut belief) = Belief::inherited(status, now) else {
+            return;
+        };
+        if self
+            .of(belief.group())
+            .iter()
+            .any(|it| it.slot == belief.slot)
+        {
+            return;
+        }
+        // Whoever found it had seen the same rejections.
+        let mut rejections = log.entries.iter().rev().filter(|it| it.is_rejected());
+        if let Some(last) = rejections.find(|it| belief.extent.covers(&it.traits)) {
+            (belief.rejection, belief.seen_up_to) = (last.number, Number::at(now));
+        }
+        (self.usual_backlog, self.settles_at) = (traffic.backlog, now + SETTLING);
+        self.insert(belief, now);
+        self.bytes += size_of::<(Group, Belief)>();
+    }
+
+    /// Drops the learned limits on a `group` that are not among these `statuses`.
+    pub(super) fn keep_only(
+        &mut self,
+        sample: &Traits,
+        group: Group,
+        statuses: &[Status],
+        now: Moment,
+    ) {
+        let is_listed = |it: &Belief| statuses.iter().any(|status| status.slot() == it.slot);
+        self.retain(sample, now, |it| {
+            it.group() != group || it.basis != Basis::Learned || is_listed(it)
         });
     }
 
@@ -98,9 +158,9 @@ impl Learned {
             .for_each_covering(traits, |_, beliefs| beliefs.iter_mut().for_each(&mut visit));
     }
 
-    pub(super) fn forget(&mut self, is_doomed: impl Fn(Group) -> bool) {
+    pub(super) fn forget(&mut self, is_doomed: impl Fn(&Traits) -> bool) {
         self.beliefs
-            .retain(|_, beliefs| !beliefs.iter().any(|it| is_doomed(it.account)));
+            .retain(|_, beliefs| !beliefs.iter().any(|it| is_doomed(&it.sample)));
     }
 
     pub(super) fn hold(
@@ -109,18 +169,30 @@ impl Learned {
         traffic: &Traffic,
         now: Moment,
     ) -> Hold {
+        if now < self.settles_at {
+            self.usual_backlog = traffic.backlog;
+        }
         let surplus = traffic.backlog.saturating_sub(self.usual_backlog);
         let fitted_by = self.fitting.map_or(now, |(_, until)| until);
         let mut hold = Hold::new(Gate::at(fitted_by, now), Group::ALL);
         self.for_each(applicant.traits, |belief| {
             let gate = belief.gate(applicant, surplus, now);
-            hold = hold.and(Hold::new(gate, belief.meter.limit().group));
+            hold = hold.and(Hold::new(gate, belief.group()));
         });
         hold
     }
 
-    pub(super) fn on_sent(&mut self, traits: &Traits, traffic: &Traffic, due: Moment, now: Moment) {
-        self.retain(traits, |it| it.on_sent(&traffic.latency, due, now));
+    pub(super) fn on_sent(
+        &mut self,
+        traits: &Traits,
+        traffic: &Traffic,
+        ticket: Ticket,
+        due: Moment,
+        now: Moment,
+    ) {
+        self.retain(traits, now, |it| {
+            it.on_sent(&traffic.latency, ticket, due, now)
+        });
         if traffic.waiting == 0 {
             self.usual_backlog = traffic.backlog;
         }
@@ -143,6 +215,7 @@ impl Learned {
         number: Number,
         traits: &Traits,
         log: &mut Log,
+        now: Moment,
     ) -> bool {
         let before = &log.entries[..log.position(number).unwrap_or(0)];
         let Some(at) = before.iter().rposition(|entry| entry.is_rejected()) else {
@@ -153,7 +226,7 @@ impl Learned {
         let is_alone = is_alone && !self.covering(traits).any(Belief::has_shape);
         if is_alone {
             log.remove(earlier.number);
-            self.retain(traits, |belief| belief.rejection != earlier.number);
+            self.retain(traits, now, |belief| belief.rejection != earlier.number);
         }
         is_alone
     }
@@ -238,6 +311,7 @@ impl Learned {
         occasion: Occasion,
         log: &Log,
         traffic: &Traffic,
+        now: Moment,
     ) -> Support {
         let is_review = occasion == Occasion::Review;
         let is_likely =
@@ -247,13 +321,13 @@ impl Learned {
             false => self.noise.on_unexplained(&fit.history.blocks),
         }
         if is_review && !is_likely {
-            self.retain(traits, |old| {
+            self.retain(traits, now, |old| {
                 old.support() == Support::Guess || !old.has_failed_at(&fit.block)
             });
             return Support::Guess;
         }
         if is_review || fit.is_timed() || (is_likely && fit.explained.len() > 2) {
-            self.enforce(fit, traits, log, &traffic.latency);
+            self.enforce(fit, traits, log, &traffic.latency, now);
         }
         self.usual_backlog = traffic.backlog;
         if is_likely {
@@ -264,7 +338,7 @@ impl Learned {
     }
 
     /// Puts a fit into force, in place of the limits that failed at its block or that it explains too.
-    fn enforce(&mut self, fit: &Fit, traits: &Traits, log: &Log, latency: &Latency) {
+    fn enforce(&mut self, fit: &Fit, traits: &Traits, log: &Log, latency: &Latency, now: Moment) {
         let has_failed = |old: &Belief| old.has_failed_at(&fit.block);
         let is_explained = |old: &Belief| fit.explains(old.rejection);
         // If the fit bears one limit out, the others are not to blame.
@@ -276,36 +350,49 @@ impl Learned {
         let mut own = self.beliefs.get(fit.observed).into_iter().flatten();
         let old = own.rfind(|old| !stays(old));
         let estimate = Estimate::new(fit, old, latency, self.noise.demand);
-        self.retain(traits, |old| stays(old));
-        let account = traits.group(Breadth::ACCOUNT);
-        let belief = Belief::new(estimate, fit.observed, fit.group, account);
-        self.insert(belief.after(&fit.block, fit.best.model, &log.entries));
+        self.retain(traits, now, |old| stays(old));
+        let belief = Belief::new(
+            estimate,
+            *traits,
+            fit.observed.breadth(),
+            fit.group.breadth(),
+        );
+        let mut belief = belief.after(&fit.block, fit.best.model, &log.entries);
+        // A fit that is made before its pause ends is not made again then.
+        belief.seen_up_to = belief.seen_up_to.max(fit.block.numbers().end().successor());
+        self.insert(belief, now);
         if estimate.support > Support::Guess && fit.group.breadth() == Breadth::OBJECT {
-            self.lend(estimate.borrowed(), fit, traits, &log.entries);
+            self.lend(estimate.borrowed(), fit, traits, &log.entries, now);
         }
         self.recount();
     }
 
     /// As a rule a route has one limit for all its objects, so the others that it has refused get this one.
-    fn lend(&mut self, estimate: Estimate, fit: &Fit, traits: &Traits, log: &[Entry]) {
-        let (route, account) = (traits.group(Breadth::ROUTE), traits.group(Breadth::ACCOUNT));
+    fn lend(&mut self, estimate: Estimate, fit: &Fit, traits: &Traits, log: &[Entry], now: Moment) {
+        let route = traits.group(Breadth::ROUTE);
         let is_sibling = |it: &&Entry| it.is_rejected() && route.covers(&it.traits);
         for entry in log.iter().rev().filter(is_sibling).take(SIBLINGS) {
-            let [group, extent] =
-                [fit.observed, fit.group].map(|it| entry.traits.group(it.breadth()));
-            let mut own = self.beliefs.get(group).into_iter().flatten();
-            if !own.any(Belief::has_shape) {
-                let belief = Belief::new(estimate, group, extent, account);
+            let group = entry.traits.group(fit.observed.breadth());
+            if !self.of(group).iter().any(Belief::has_shape) {
+                let belief =
+                    Belief::new(estimate, entry.traits, group.breadth(), fit.group.breadth());
                 let mut belief = belief.after(&Block::of(entry), fit.best.model, log);
                 belief.seen_up_to = entry.number;
-                self.beliefs.remove(group);
-                self.insert(belief);
+                self.keep_only(&entry.traits, group, &[], now);
+                self.insert(belief, now);
             }
         }
     }
 
-    fn insert(&mut self, belief: Belief) {
-        let group = belief.meter.limit().group;
+    fn insert(&mut self, belief: Belief, now: Moment) {
+        let group = belief.group();
+        let is_replaced =
+            |(change, old): &mut News| *change == Change::Dropped && old.group() == group;
+        let change = match self.news.extract_if(.., is_replaced).count() {
+            0 => Change::Learned,
+            _ => Change::Changed,
+        };
+        self.news.push((change, belief.status(now)));
         if belief.support() == Support::Proven {
             self.precedent = Some(belief.extent.breadth());
         }
@@ -320,9 +407,7 @@ impl Learned {
 
     fn recount(&mut self) {
         let each = self
-            .beliefs
-            .values()
-            .flatten()
+            .all()
             .map(|it| size_of::<Belief>() + it.meter.heap_bytes());
         self.bytes = size_of::<Self>() + self.beliefs.heap_bytes() + each.sum::<usize>();
     }

@@ -5,23 +5,23 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::limit::{Breadth, Group, Moment, Nanos, Number, Size, Stamp, Traits};
+use crate::limit::{Attempts, Breadth, Fate, Group, Moment, Number, Size, Stamp, Traits};
 
 /// The most entries that are kept, besides those of attempts in flight, and the most rejections.
 const CAPACITY: usize = 2048;
 const MOST_REJECTIONS: usize = 384;
+/// About this many entries are told to other processes at a time.
+const EXPORTED: usize = 32;
 /// Acceptances are merged over spans of this share of their age at first, and coarser if need be.
 const SPANS: [f64; 5] = [1.0 / 128.0, 1.0 / 64.0, 1.0 / 32.0, 1.0 / 16.0, 1.0 / 8.0];
 /// Acceptances that are this close together are merged at once.
 const TICK: Duration = Duration::from_micros(200);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
-    /// Taken to be an acceptance, since rejections are quick.
-    InFlight,
-    Accepted,
-    /// With the server's hint.
-    Rejected(Option<Nanos>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sender {
+    Us,
+    /// Another process, which shares our limits.
+    Peer,
 }
 
 /// One attempt, or several acceptances that were merged into the last of them.
@@ -34,6 +34,7 @@ pub(super) struct Entry {
     pub(super) count: u32,
     pub(super) traits: Traits,
     pub(super) fate: Fate,
+    pub(super) sender: Sender,
 }
 
 impl Entry {
@@ -65,12 +66,7 @@ pub(super) struct Log {
 impl Log {
     #[inline]
     pub(super) fn push(&mut self, Stamp { number, sent }: Stamp, traits: &Traits) {
-        if self.entries.len() >= CAPACITY.max(self.thinned_to / 3 * 4) {
-            self.shrink(CAPACITY / 4 * 3, sent);
-        } else if self.entries.capacity() == 0 {
-            // Most of a crawler's hosts are asked once.
-            self.entries.reserve_exact(1);
-        }
+        self.make_room(sent);
         self.entries.push(Entry {
             number,
             first_sent: sent,
@@ -79,7 +75,100 @@ impl Log {
             count: 1,
             traits: *traits,
             fate: Fate::InFlight,
+            sender: Sender::Us,
         });
+    }
+
+    /// Puts the attempts of other processes in their places.
+    pub(super) fn merge(&mut self, attempts: impl Iterator<Item = Attempts>, now: Moment) {
+        let entry = |it: Attempts| {
+            let Attempts {
+                first_sent,
+                answered,
+                count,
+                traits,
+                fate,
+                ..
+            } = it;
+            // The numbers from now on are for our own attempts.
+            let sent = it.sent.min(now - TICK);
+            let (number, sender) = (Number::at(sent), Sender::Peer);
+            Entry {
+                number,
+                first_sent: first_sent.min(sent),
+                sent,
+                answered,
+                count,
+                traits,
+                fate,
+                sender,
+            }
+        };
+        for mut entry in attempts.map(entry) {
+            let mut at = self.entries.partition_point(|it| it.number < entry.number);
+            while self
+                .entries
+                .get(at)
+                .is_some_and(|it| it.number == entry.number)
+            {
+                (entry.number, at) = (entry.number.successor(), at + 1);
+            }
+            self.make_room(now);
+            let at = self.entries.partition_point(|it| it.number < entry.number);
+            self.entries.insert(at, entry);
+        }
+    }
+
+    /// Our own attempts of an `account` after `cursor`, which moves past them. They end before the first
+    /// that is in flight and was sent after `young`, since that may yet be rejected.
+    pub(super) fn export(
+        &self,
+        account: Group,
+        cursor: &mut Number,
+        young: Moment,
+        now: Moment,
+    ) -> Vec<Attempts> {
+        let start = self.entries.partition_point(|it| it.number <= *cursor);
+        let own = self.entries[start..]
+            .iter()
+            .filter(|it| it.sender == Sender::Us && account.covers(&it.traits));
+        let mut entries = Vec::from_iter(
+            own.take_while(|it| !it.is_in_flight() || it.sent <= young)
+                .copied(),
+        );
+        *cursor = entries.last().map_or(*cursor, |it| it.number);
+        for entry in entries.iter_mut().filter(|it| it.is_in_flight()) {
+            (entry.fate, entry.answered) = (Fate::Accepted, now);
+        }
+        thin(&mut entries, EXPORTED, Breadth::ROUTE, now);
+        let newest = &entries[entries.len().saturating_sub(8 * EXPORTED)..];
+        let attempts = |&Entry {
+                            first_sent,
+                            sent,
+                            answered,
+                            count,
+                            traits,
+                            fate,
+                            ..
+                        }| Attempts {
+            first_sent,
+            sent,
+            answered,
+            count,
+            traits,
+            fate,
+        };
+        newest.iter().map(attempts).collect()
+    }
+
+    #[inline]
+    fn make_room(&mut self, now: Moment) {
+        if self.entries.len() >= CAPACITY.max(self.thinned_to / 3 * 4) {
+            self.shrink(CAPACITY / 4 * 3, now);
+        } else if self.entries.capacity() == 0 {
+            // Most of a crawler's hosts are asked once.
+            self.entries.reserve_exact(1);
+        }
     }
 
     /// Leaves no more than `room` entries, but for those of attempts in flight.
@@ -110,7 +199,7 @@ impl Log {
         }
         if let [.., earlier, last] = &mut self.entries[..]
             && [earlier.fate, last.fate] == [Fate::Accepted; 2]
-            && earlier.traits == last.traits
+            && (earlier.traits, earlier.sender) == (last.traits, last.sender)
             && (earlier.sent < last.sent && last.sent < earlier.first_sent + TICK)
         {
             last.absorb(earlier);
@@ -126,7 +215,9 @@ impl Log {
         group: Group,
     ) -> impl Iterator<Item = (Stamp, Size)> {
         let since = self.entries[self.position(number).unwrap_or(0)..].iter();
-        let counted = since.filter(move |it| !it.is_rejected() && group.covers(&it.traits));
+        let counted = since.filter(move |it| {
+            it.sender == Sender::Us && !it.is_rejected() && group.covers(&it.traits)
+        });
         counted.flat_map(|it| {
             let (number, sent) = (it.number, it.sent);
             repeat_n(
@@ -189,14 +280,15 @@ fn merge(entries: &mut Vec<Entry>, breadth: Breadth, span: f64, now: Moment) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Scope;
+    use crate::limit::ScopeKey;
 
     #[test]
     fn a_long_log_keeps_its_size_its_rejections_and_its_count() {
         let (mut log, mut number) = (Log::default(), Number::default());
-        let traits = Traits::of_account(Scope::named("account"));
+        let traits = Traits::of_account(ScopeKey::named("account"));
         for attempt in 0..100_000 {
-            let (number, sent) = (number.next(), Moment::START + TICK * 50 * attempt);
+            let sent = Moment::START + TICK * 50 * attempt;
+            let number = number.next(sent);
             log.push(Stamp { number, sent }, &traits);
             let is_rejected = attempt % 5000 == 0;
             let fate = if is_rejected {

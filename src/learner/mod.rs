@@ -7,7 +7,10 @@ mod belief;
 mod doubt;
 mod estimate;
 mod evidence;
+mod exchange;
 mod fit;
+#[cfg(feature = "serde")]
+mod hearsay;
 mod history;
 mod learned;
 mod log;
@@ -21,16 +24,19 @@ mod trial;
 use std::time::Duration;
 
 use self::belief::Belief;
-use self::estimate::Support;
 pub(crate) use self::fit::{Finding, Question};
+#[cfg(feature = "serde")]
+pub(crate) use self::hearsay::as_hearsay;
 use self::learned::{Learned, Occasion};
-use self::log::{Fate, Log};
+use self::log::Log;
 use self::noise::Cause;
 use self::quota::Quotas;
 use self::ramp::Ramp;
 use crate::Rate;
-use crate::limit::{Applicant, Breadth, Group, Hold, Latency, Moment, Number};
-use crate::limit::{Patience, Stamp, Traits};
+use crate::limit::{
+    Applicant, Breadth, Fate, Group, Hold, Latency, Moment, Number, Patience, Stamp, Support,
+    Ticket, Traits,
+};
 use crate::policy::{Reach, Report};
 use crate::signal::NamedQuota;
 
@@ -85,6 +91,15 @@ pub(crate) struct Traffic {
     /// The calls that have come, less those that have succeeded. Only its changes matter.
     pub(crate) backlog: usize,
     pub(crate) waiting: usize,
+    pub(crate) attempts: u64,
+    /// How many other processes, which share our limits, are busy.
+    pub(crate) peers: u32,
+}
+
+impl Traffic {
+    fn learned<'a>(&self, learned: &'a mut Option<Box<Learned>>) -> &'a mut Learned {
+        learned.get_or_insert_with(|| Box::new(Learned::after(self.attempts)))
+    }
 }
 
 impl Learner {
@@ -108,7 +123,7 @@ impl Learner {
         let mut hold = Hold::NONE;
         // A call that may not wait is never failed on a guess.
         if applicant.patience == Patience::Wait {
-            hold.gate = self.ramp.gate(traffic.latency.patience(), now);
+            hold.gate = self.ramp.gate(traffic, now);
         }
         hold = hold.and(self.quotas.hold(applicant, &traffic.latency, now));
         match (&mut self.learned, applicant.patience) {
@@ -124,20 +139,23 @@ impl Learner {
         stamp: Stamp,
         traits: &Traits,
         traffic: &Traffic,
+        ticket: Ticket,
         due: Moment,
     ) {
-        self.ramp.on_sent(traffic.latency.patience(), stamp.sent);
+        self.ramp.on_sent(traffic, stamp.sent);
         self.log.push(stamp, traits);
-        (self.quotas).update(traits, |it| it.on_sent(stamp, traits.size(), traffic, due));
+        (self.quotas).update(traits, stamp.sent, |it| {
+            it.on_sent(stamp, traits.size(), traffic, due)
+        });
         if let Some(learned) = &mut self.learned {
-            learned.on_sent(traits, traffic, due, stamp.sent);
+            learned.on_sent(traits, traffic, ticket, due, stamp.sent);
         }
     }
 
     /// Takes back an attempt that was never made.
     pub(crate) fn revoke(&mut self, stamp: Stamp, traits: &Traits, now: Moment) {
         self.log.remove(stamp.number);
-        self.quotas.update(traits, |it| it.refund(stamp));
+        self.quotas.update(traits, now, |it| it.refund(stamp));
         if let Some(learned) = &mut self.learned {
             learned.for_each(traits, |belief| {
                 belief.meter.revoke(1, now - stamp.sent);
@@ -156,7 +174,7 @@ impl Learner {
         now: Moment,
     ) {
         self.log.settle(stamp.number, Fate::Accepted, now);
-        (self.ramp).on_answer(now.since(stamp.sent), &traffic.latency);
+        (self.ramp).on_answer(now.since(stamp.sent), traffic);
         if let Some(learned) = &mut self.learned {
             let purpose = learned.on_answer(stamp, traits);
             learned.noise.on_accepted(purpose);
@@ -174,6 +192,9 @@ impl Learner {
             ..
         } = *answer;
         self.quotas.read(answer, &self.log, traffic);
+        if let Some(learned) = self.learned.as_mut().filter(|_| !answer.quotas.is_empty()) {
+            learned.on_reported(traits);
+        }
         let (Some(refusal), hint) = (report.refusal, report.hint) else {
             self.on_accepted(stamp, traits, traffic, now);
             return Extent::Nobody;
@@ -187,10 +208,9 @@ impl Learner {
             return Extent::Known(group, Moment::START);
         }
         (self.log).settle(stamp.number, Fate::Rejected(hint.map(Into::into)), now);
-        let first = || Box::new(Learned::after(stamp.number));
-        let learned = self.learned.get_or_insert_with(first);
+        let learned = traffic.learned(&mut self.learned);
         let purpose = learned.on_answer(stamp, traits);
-        if learned.is_singled_out(stamp.number, traits, &mut self.log) {
+        if learned.is_singled_out(stamp.number, traits, &mut self.log, now) {
             return Extent::Nobody;
         }
         let cause = learned.noise.on_rejected(refusal, report.attempt, purpose);
@@ -245,6 +265,16 @@ impl Learner {
         self.ask(Occasion::Block, rejected, latency, now)
     }
 
+    /// The same for a pause that has not ended, since other processes must know the limit when it does.
+    pub(crate) fn ask_early(
+        &mut self,
+        rejected: Number,
+        latency: &Latency,
+        now: Moment,
+    ) -> Option<Question> {
+        self.ask(Occasion::Block, (rejected, rejected), latency, now)
+    }
+
     fn ask(
         &mut self,
         occasion: Occasion,
@@ -283,7 +313,7 @@ impl Learner {
     ) -> Option<Lesson> {
         let learned = self.learned.as_mut()?;
         let (occasion, fit) = (learned.end_fit(traffic, now), finding.fit?);
-        let support = learned.adopt(&fit, &finding.traits, occasion, &self.log, traffic);
+        let support = learned.adopt(&fit, &finding.traits, occasion, &self.log, traffic, now);
         if support > Support::Guess || occasion == Occasion::Block {
             self.ramp.halve();
         }
@@ -296,7 +326,7 @@ impl Learner {
 
     /// Forgets the limits of one account, or of all, since they may have changed.
     pub(crate) fn resume(&mut self, account: Option<Group>) {
-        let is_it = |other| account.is_none_or(|account| account == other);
+        let is_it = |sample: &Traits| account.is_none_or(|account| account.covers(sample));
         self.quotas.forget(is_it);
         self.learned.iter_mut().for_each(|it| it.forget(is_it));
     }

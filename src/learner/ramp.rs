@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::Traffic;
 use crate::Rate;
-use crate::limit::{FIRST_PATIENCE, Gate, Latency, Moment, Nanos};
+use crate::limit::{FIRST_PATIENCE, Gate, Moment, Nanos};
 
 /// Few enough to be cheap to lose, and enough that a handful of calls never waits.
 const FIRST_ALLOWANCE: f64 = 4.0;
@@ -47,13 +48,20 @@ impl Ramp {
         self.allowance = (self.allowance / 2.0).max(FIRST_ALLOWANCE);
     }
 
+    /// The allowance is for all processes together, so an attempt also stands for one of each peer's.
     #[inline]
-    pub(super) fn gate(&mut self, patience: Nanos, now: Moment) -> Gate {
-        if self.at_risk + 1.0 <= self.allowance {
+    fn weight(&self, traffic: &Traffic) -> f64 {
+        f64::from(traffic.peers + 1).min(self.allowance)
+    }
+
+    #[inline]
+    pub(super) fn gate(&mut self, traffic: &Traffic, now: Moment) -> Gate {
+        if self.at_risk + self.weight(traffic) <= self.allowance {
             return Gate::Open;
         }
+        let patience = traffic.latency.patience();
         self.age(patience, now);
-        let excess = (self.at_risk + 1.0 - self.allowance).max(0.0);
+        let excess = (self.at_risk + self.weight(traffic) - self.allowance).max(0.0);
         Gate::at(
             now + Duration::from(patience).mul_f64(excess / self.allowance),
             now,
@@ -61,16 +69,16 @@ impl Ramp {
     }
 
     #[inline]
-    pub(super) fn on_sent(&mut self, patience: Nanos, now: Moment) {
-        self.age(patience, now);
-        self.at_risk += 1.0;
+    pub(super) fn on_sent(&mut self, traffic: &Traffic, now: Moment) {
+        self.age(traffic.latency.patience(), now);
+        self.at_risk += self.weight(traffic);
     }
 
     /// If attempts are queueing, more of them would be no quicker, and more would be caught.
     #[inline]
-    pub(super) fn on_answer(&mut self, age: Nanos, latency: &Latency) {
-        let unaged = (1.0 - age.over(latency.patience())).max(0.0);
-        match latency.is_queueing() {
+    pub(super) fn on_answer(&mut self, age: Nanos, traffic: &Traffic) {
+        let unaged = (1.0 - age.over(traffic.latency.patience())).max(0.0) * self.weight(traffic);
+        match traffic.latency.is_queueing() {
             true => self.at_risk = (self.at_risk - unaged).max(0.0),
             false => self.clear(unaged),
         }
@@ -102,12 +110,12 @@ mod tests {
 
     /// Sends all that may go at once, and has them answered.
     fn round(ramp: &mut Ramp) -> usize {
-        let (patience, mut sent) = (FIRST_PATIENCE.into(), 0);
-        while ramp.gate(patience, Moment::START) == Gate::Open {
-            ramp.on_sent(patience, Moment::START);
+        let (traffic, mut sent) = (&Traffic::default(), 0);
+        while ramp.gate(traffic, Moment::START) == Gate::Open {
+            ramp.on_sent(traffic, Moment::START);
             sent += 1;
         }
-        (0..sent).for_each(|_| ramp.on_answer(Duration::ZERO.into(), &Latency::default()));
+        (0..sent).for_each(|_| ramp.on_answer(Duration::ZERO.into(), traffic));
         sent
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Moment;
+use super::{Moment, Nanos, Traits};
 
 /// Hints are rounded up to this, so a limiter may reopen this much before its hint ends.
 pub(crate) const HINT_RESOLUTION: Duration = Duration::from_secs(1);
@@ -13,20 +13,25 @@ pub(crate) const JITTER: Duration = Duration::from_millis(25);
 /// Rejections that are further apart than this, beyond any hint, have nothing to do with each other.
 pub(crate) const FORGOTTEN_AFTER: Duration = Duration::from_secs(90);
 
-/// An attempt's place in its origin's order of sending.
+/// An attempt's place in its origin's order of sending. It follows the clock, so that the attempts of
+/// other processes can be put among our own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Number(u64);
+pub(crate) struct Number(Moment);
 
 impl Number {
-    #[inline]
-    pub(crate) fn next(&mut self) -> Self {
-        self.0 += 1;
-        *self
+    pub(crate) fn at(sent: Moment) -> Self {
+        Self(sent)
     }
 
-    /// How many attempts there have been, up to this one.
-    pub(crate) fn count(self) -> u64 {
-        self.0
+    #[inline]
+    pub(crate) fn successor(self) -> Self {
+        Self(self.0 + Duration::from_nanos(1))
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self, sent: Moment) -> Self {
+        *self = self.successor().max(Self::at(sent));
+        *self
     }
 }
 
@@ -35,4 +40,24 @@ impl Number {
 pub(crate) struct Stamp {
     pub(crate) number: Number,
     pub(crate) sent: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fate {
+    /// Taken to be an acceptance, since rejections are quick.
+    InFlight,
+    Accepted,
+    /// With the server's hint.
+    Rejected(Option<Nanos>),
+}
+
+/// One attempt, or several acceptances that were merged into the last of them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempts {
+    pub(crate) first_sent: Moment,
+    pub(crate) sent: Moment,
+    pub(crate) answered: Moment,
+    pub(crate) count: u32,
+    pub(crate) traits: Traits,
+    pub(crate) fate: Fate,
 }

@@ -47,7 +47,6 @@ impl Bucket {
     }
 
     /// The whole tokens in the bucket.
-    #[cfg(any(test, feature = "server", feature = "testing"))]
     #[inline]
     pub(crate) fn available(&self, now: Moment) -> u32 {
         let owed = self.full_at.since(now).over(self.interval).ceil() as u32;

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::{HeaderMap, HeaderValue, header};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Scope, Target};
+use super::{ScopeKey, Target};
 use crate::scan::{contains, split_once};
 
 /// The claims of a JSON Web Token that are about one token or one request, and not about its bearer.
@@ -187,7 +187,7 @@ impl Credentials {
 
     /// The scope of a request whose `headers` have all been inspected.
     #[inline]
-    pub(crate) fn into_scope(mut self, target: Target<'_>, headers: &HeaderMap) -> Scope {
+    pub(crate) fn into_scope(mut self, target: Target<'_>, headers: &HeaderMap) -> ScopeKey {
         self.inspect_query(target);
         let secure = target.scheme == "https";
         let hash = |host: &[u8]| {
@@ -220,12 +220,37 @@ impl Credentials {
                 self.add_cookies(line);
             }
         }
-        Scope {
+        ScopeKey {
             origin,
             identity: self.sum.wrapping_add(self.tenant),
             strength: self.strength,
         }
     }
+}
+
+/// Whether a request has `text` for a credential, or for the start of one if that is not `is_whole`.
+pub(crate) fn is_secret_of(
+    text: &str,
+    is_whole: bool,
+    target: Target<'_>,
+    headers: &HeaderMap,
+) -> bool {
+    let is_secret = |name: &str| is_credential(name) || is_vendors_key(name) || name == "cookie";
+    let values = headers
+        .iter()
+        .filter(|it| is_secret(it.0.as_str()))
+        .map(|it| it.1.as_bytes());
+    let query = target.path_and_query.split_once('?').unwrap_or_default().1;
+    let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    let keys = parameters.filter(|it| is_key_parameter(it.0.as_bytes()));
+    let in_url = keys.map(|it| it.1).chain(target.split_authority().0);
+    let is_separator = |byte: &u8| b" =&;:".contains(byte);
+    values.chain(in_url.map(str::as_bytes)).any(|secret| {
+        memchr::memmem::find_iter(secret, text).any(|at| {
+            secret[..at].last().is_none_or(is_separator)
+                && (!is_whole || secret.get(at + text.len()).is_none_or(is_separator))
+        })
+    })
 }
 
 #[inline]
@@ -338,6 +363,7 @@ mod tests {
     use http::Request;
 
     use super::*;
+    use crate::Scope;
 
     fn by_header(value: String) -> Scope {
         Scope::of(
@@ -432,7 +458,7 @@ mod tests {
     fn a_tenants_name_does_not_make_a_password_hard_to_guess() {
         let tenant = ("stripe-account", "acct_1k7Qx2Lm9Vb4Ts8Wd3Zh6");
         let scope = by_headers("/", &[("authorization", "Bearer pw"), tenant]);
-        assert_eq!(scope.strength, Strength::Guessable);
+        assert_eq!(scope.key.strength, Strength::Guessable);
     }
 
     #[test]

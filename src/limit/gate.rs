@@ -71,6 +71,15 @@ pub(crate) struct Applicant<'a> {
     pub(crate) peers: usize,
     /// When its call will give up, if nothing is sent meanwhile.
     pub(crate) gives_up_at: Moment,
+    pub(crate) ticket: Ticket,
+}
+
+/// An attempt's turn at the limits that other processes share. The default holds nothing back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    pub(crate) at: Moment,
+    /// The turn before it, in any process.
+    pub(crate) follows: Moment,
 }
 
 /// The strictest of the gates before an attempt, and whose it is.

@@ -7,7 +7,10 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::route::{Kind, Segment};
-use super::{Payload, Route, Scope, Size, Target};
+use super::{Alias, Payload, Route, ScopeKey, Size, Target};
+
+/// As many bits as are stored of a password's hash.
+const URL_TAG_MASK: u32 = (1 << Alias::USUAL_BITS) - 1;
 
 /// Hashes of what a request has in common with others. They are the same in every process.
 ///
@@ -39,6 +42,8 @@ impl Breadth {
     const WHOLE_ROUTE: u8 = 1 << 2;
     const FIRST_IDENTIFIER: u8 = 1 << 3;
     const URL: u8 = 1 << 4;
+    /// Stands in for `URL` outside this process, since a URL may hold a password.
+    const URL_TAG: u8 = 1 << 6;
 
     /// Every request, as with a limit by address.
     pub(crate) const ORIGIN: Self = Self(0);
@@ -52,16 +57,52 @@ impl Breadth {
     /// All that an account asks of one thing, such as `/channels/7`.
     pub(crate) const OBJECT: Self = Self(Self::SECTION.0 | Self::FIRST_IDENTIFIER);
     /// An account's reads, or its writes, of one URL.
-    pub(crate) const RESOURCE: Self = Self(Self::ROUTE.0 | Self::OBJECT.0 | Self::URL);
+    pub(crate) const RESOURCE: Self =
+        Self(Self::ROUTE.0 | Self::OBJECT.0 | Self::URL | Self::URL_TAG);
+
+    #[inline]
+    pub(crate) fn is_one_account(self) -> bool {
+        self.is_within(Self::ACCOUNT)
+    }
+
+    /// Whether its groups agree in the traits of `other`, whatever the account.
+    pub(crate) fn has(self, other: Self) -> bool {
+        self.is_within(other.across_accounts())
+    }
 
     /// The same, for all accounts together.
     pub(crate) const fn across_accounts(self) -> Self {
         Self(self.0 & !Self::ACCOUNT.0)
     }
 
+    /// The same, with a URL told from the rest of its route by only a few bits of its hash.
+    pub(crate) fn public(self) -> Self {
+        match self.is_one_url() {
+            true => Self(self.0 & !(Self::URL | Self::FIRST_IDENTIFIER)),
+            false => self,
+        }
+    }
+
+    pub(crate) fn is_one_url(self) -> bool {
+        self.0 & Self::URL_TAG != 0
+    }
+
     /// Whether each group of this breadth lies inside one of the `other`.
     pub(crate) fn is_within(self, other: Self) -> bool {
         self | other == self
+    }
+}
+
+#[cfg(feature = "serde")]
+impl Breadth {
+    pub(crate) fn bits(self) -> u8 {
+        self.0
+    }
+
+    /// `None` unless it is a public one.
+    pub(crate) fn from_bits(bits: u8) -> Option<Self> {
+        let known = Self(bits & Self::RESOURCE.0 & !Self::URL).public();
+        (known.0 == bits).then_some(known)
     }
 }
 
@@ -90,12 +131,13 @@ fn mix(hash: u64, more: u64) -> u64 {
 impl Traits {
     #[inline]
     pub(crate) fn new(
-        scope: Scope,
+        scope: ScopeKey,
         method: &http::Method,
         target: Target<'_>,
-        payload: Payload,
+        payload: &Payload,
     ) -> Self {
-        let (mut route, mut first_word, mut first_identifier) = (0, None, payload.model);
+        let model = payload.model.as_ref().map(|it| it.0);
+        let (mut route, mut first_word, mut first_identifier) = (0, None, model);
         for Segment { text, kind } in Route::of(target.path_and_query).segments() {
             if kind == Kind::Identifier {
                 first_identifier.get_or_insert_with(|| xxh3_64(text.as_bytes()));
@@ -110,7 +152,7 @@ impl Traits {
             first_word.unwrap_or_default(),
             route,
             first_identifier.unwrap_or_default(),
-            xxh3_64(target.path_and_query.as_bytes()) ^ payload.model.unwrap_or_default(),
+            xxh3_64(target.path_and_query.as_bytes()) ^ model.unwrap_or_default(),
         ];
         Self {
             account: scope.identity,
@@ -121,7 +163,7 @@ impl Traits {
     }
 
     /// Traits that are good for no group but the account and the origin.
-    pub(crate) fn of_account(scope: Scope) -> Self {
+    pub(crate) fn of_account(scope: ScopeKey) -> Self {
         Self {
             account: scope.identity,
             others: [u32::MAX; 5],
@@ -137,6 +179,49 @@ impl Traits {
 
     pub(crate) fn names_a_model(&self) -> bool {
         self.names_a_model
+    }
+
+    pub(crate) fn account(&self) -> u64 {
+        self.account
+    }
+
+    pub(crate) fn for_account(self, account: u64) -> Self {
+        Self { account, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn parts(&self) -> Parts {
+        let [is_write, section, route, object, url] = self.others;
+        Parts {
+            is_write,
+            section,
+            route,
+            object,
+            url,
+        }
+    }
+
+    /// The same, less what could confirm a secret and a group of this `breadth` has no need of.
+    #[cfg(feature = "serde")]
+    pub(crate) fn public_parts(&self, breadth: Breadth) -> Parts {
+        let keep = |bit, hash| {
+            if breadth.public().0 & bit == 0 {
+                u32::MAX
+            } else {
+                hash
+            }
+        };
+        let parts = self.parts();
+        Parts {
+            object: keep(Breadth::FIRST_IDENTIFIER, parts.object),
+            url: keep(Breadth::URL_TAG, parts.url & URL_TAG_MASK),
+            ..parts
+        }
+    }
+
+    /// A hash of the traits of `breadth` but the account, which may be stored.
+    pub(crate) fn part(&self, breadth: Breadth) -> u64 {
+        self.group(breadth.public().across_accounts()).key
     }
 
     /// All that the account asks of the request's first identifier or model, on any route.
@@ -157,6 +242,9 @@ impl Traits {
                 key = mix(key, hash.into());
             }
         }
+        if breadth.0 & (Breadth::URL | Breadth::URL_TAG) == Breadth::URL_TAG {
+            key = mix(key, (self.others[4] & URL_TAG_MASK).into());
+        }
         Group { breadth, key }
     }
 
@@ -168,6 +256,27 @@ impl Traits {
         }
         for (own, other) in self.others.iter_mut().zip(other.others) {
             *own = if *own == other { other } else { u32::MAX };
+        }
+    }
+}
+
+/// The hashes of a request's traits, its account apart. One that is not known is `u32::MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Parts {
+    pub(crate) is_write: u32,
+    pub(crate) section: u32,
+    pub(crate) route: u32,
+    pub(crate) object: u32,
+    pub(crate) url: u32,
+}
+
+#[cfg(feature = "serde")]
+impl From<Parts> for Traits {
+    fn from(it: Parts) -> Self {
+        Self {
+            others: [it.is_write, it.section, it.route, it.object, it.url],
+            ..Self::of_account(ScopeKey::UNSET)
         }
     }
 }
@@ -210,7 +319,8 @@ impl fmt::Debug for Group {
 
 /// A set of breadths, which gives them widest first.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Breadths(u64);
+#[repr(Rust, packed(8))]
+pub(crate) struct Breadths(u128);
 
 impl Breadths {
     pub(crate) fn insert(&mut self, breadth: Breadth) {
@@ -323,6 +433,10 @@ impl<T> GroupMap<T> {
         self.map.shrink_to_fit();
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Group, &T)> {
+        self.map.iter().map(|(group, entry)| (*group, entry))
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.map.values()
     }
@@ -348,10 +462,10 @@ mod tests {
     fn requests_share_the_groups_in_whose_traits_they_agree() {
         let traits = |account, method, path| {
             Traits::new(
-                Scope::named(account),
+                ScopeKey::named(account),
                 &method,
                 Target::of(&Uri::from_static(path)),
-                Payload::EMPTY,
+                &Payload::EMPTY,
             )
         };
         let first = traits("a", Method::GET, "/api/v2/channels/7/messages");

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Bucket, Cost, Depth, Gate, Limit, Limits, Moment, Rate, Shape, Unit};
+use super::{
+    Basis, Breadth, Bucket, Cost, Depth, Figure, Gate, Limit, Limits, Moment, Rate, Restraint,
+    Shape, Slot, Status, Traits, Unit,
+};
 
 /// A sliding window keeps about this many times at most, however large its count.
 const SLIDING_STEPS: u32 = 1024;
@@ -144,6 +147,64 @@ impl Meter {
         }
     }
 
+    /// How much could be spent at once.
+    pub(crate) fn left(&self, now: Moment) -> u32 {
+        match (&self.usage, self.limit.shape) {
+            (Usage::Bucket(bucket), _) => bucket.available(now),
+            (Usage::InFlight(count), Shape::InFlight(cap)) => {
+                cap.saturating_sub(*count).try_into().unwrap_or(u32::MAX)
+            }
+            (Usage::Window { amounts, .. }, Shape::Sliding(rate) | Shape::Fixed(rate)) => {
+                let counted = amounts.iter().filter(|(at, _)| *at + rate.period() > now);
+                counted.fold(rate.count(), |left, (_, amount)| {
+                    left.saturating_sub(*amount)
+                })
+            }
+            _ => 0,
+        }
+    }
+
+    /// Where it stands, as a limit that was stated for the group of `sample`.
+    pub(crate) fn status(&self, sample: Traits, breadth: Breadth, now: Moment) -> Status {
+        let Limit { unit, shape, .. } = self.limit;
+        Status {
+            sample,
+            breadth,
+            restraint: Restraint::Limit(Figure {
+                basis: Basis::Stated,
+                slot: Slot::stated(unit, shape),
+                unit,
+                shape,
+                gain: 1.0,
+                left: self.left(now),
+                each: 1,
+                is_firm: shape.rate().is_some(),
+                confidence: None,
+            }),
+            next_at: self.ready_at(1),
+            full_at: self.ready_at(u32::MAX),
+        }
+    }
+
+    /// Takes on what a `status` from elsewhere shows to be spent.
+    pub(crate) fn inherit(&mut self, status: &Status, now: Moment) {
+        let Some(figure) = status.figure().filter(|_| status.full_at > now) else {
+            return;
+        };
+        match (&mut self.usage, self.limit.shape, figure.shape) {
+            (Usage::Bucket(bucket), Shape::Bucket(own), Shape::Bucket(rate)) => {
+                let mut theirs = Bucket::new(rate);
+                theirs.take(0, status.full_at);
+                bucket.take(0, theirs.with_rate(own, now).full_at());
+            }
+            (_, Shape::Sliding(rate) | Shape::Fixed(rate), _) => {
+                let spent = rate.count().saturating_sub(figure.left);
+                self.take(spent, status.full_at - rate.period());
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn heap_bytes(&self) -> usize {
         match &self.usage {
             Usage::Window { amounts, .. } => amounts.capacity() * size_of::<(Moment, u32)>(),
@@ -263,6 +324,32 @@ impl Meters {
     #[inline]
     pub(crate) fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.meters.is_empty()
+    }
+
+    pub(crate) fn statuses(
+        &self,
+        sample: Traits,
+        breadth: Breadth,
+        now: Moment,
+    ) -> impl Iterator<Item = Status> {
+        self.meters
+            .iter()
+            .map(move |it| it.status(sample, breadth, now))
+    }
+
+    /// Takes on what is spent of the same limit elsewhere.
+    pub(crate) fn inherit(&mut self, status: &Status, now: Moment) {
+        let slot = status.figure().map(|it| it.slot);
+        let is_same = |it: &&mut Meter| slot == Some(Slot::stated(it.limit.unit, it.limit.shape));
+        self.meters
+            .iter_mut()
+            .filter(is_same)
+            .for_each(|it| it.inherit(status, now));
     }
 
     /// Whether new meters would behave the same.

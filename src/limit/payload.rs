@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Name;
 use crate::scan::split_string;
 
 /// What an attempt's cost in tokens or points is judged by.
@@ -18,8 +19,8 @@ pub(crate) enum Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Payload {
     pub(crate) size: Size,
-    /// A hash of the `model` at the top level of a JSON body.
-    pub(super) model: Option<u64>,
+    /// The `model` at the top level of a JSON body, after its hash.
+    pub(crate) model: Option<(u64, Name)>,
 }
 
 impl Payload {
@@ -31,8 +32,9 @@ impl Payload {
     #[inline]
     pub(crate) fn of(body: &[u8]) -> Self {
         let is_json = body.trim_ascii_start().starts_with(b"{");
+        let model = is_json.then(|| model(body)).flatten();
         Self {
-            model: is_json.then(|| model(body)).flatten().map(xxh3_64),
+            model: model.map(|it| (xxh3_64(it), Name::of(&it[1..it.len() - 1]))),
             ..Self::unread(body.len() as u64)
         }
     }

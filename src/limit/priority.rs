@@ -20,20 +20,24 @@ impl Priority {
     }
 }
 
-/// A count of waiting calls for each priority.
+/// A count of calls for each priority.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Census([u32; 3]);
 
 impl Census {
     /// Returns how many of that priority there now are.
     pub(crate) fn add(&mut self, priority: Priority) -> u32 {
-        self.0[priority as usize] += 1;
+        self.0[priority as usize] = self.of(priority).wrapping_add(1);
         self.0[priority as usize]
     }
 
     /// Returns how many of that priority are left.
     pub(crate) fn remove(&mut self, priority: Priority) -> u32 {
         self.0[priority as usize] -= 1;
+        self.0[priority as usize]
+    }
+
+    pub(crate) fn of(self, priority: Priority) -> u32 {
         self.0[priority as usize]
     }
 

@@ -49,6 +49,13 @@ impl<'a> Route<'a> {
         Self { path }
     }
 
+    /// Its text up to the end of its first word.
+    pub(crate) fn section(self) -> String {
+        let words = self.segments().position(|it| it.kind == Kind::Word);
+        let (text, kept) = (self.to_string(), words.map_or(0, |at| at + 1));
+        Vec::from_iter(text.split('/').take(kept)).join("/")
+    }
+
     /// Every call pays for this, so it reads bytes and seldom reads one twice.
     #[inline]
     pub(crate) fn segments(self) -> impl Iterator<Item = Segment<'a>> {

@@ -18,6 +18,26 @@ impl Unit {
         Self(Some(name))
     }
 
+    /// The unit that has this name. A name that is new is kept for as long as the process runs.
+    #[cfg(feature = "serde")]
+    pub(crate) fn named(name: &str) -> Self {
+        use std::collections::BTreeSet;
+        use std::sync::{Mutex, PoisonError};
+
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+
+        if name == Self::REQUESTS.name() {
+            return Self::REQUESTS;
+        }
+        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = names
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| String::leak(name.into()));
+        names.insert(name);
+        Self::new(name)
+    }
+
     /// The unit's name.
     pub fn name(&self) -> &'static str {
         self.0.unwrap_or("requests")

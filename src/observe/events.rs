@@ -1,18 +1,15 @@
 //! The `tracing` events. Only what is named here can reach a log.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::time::Duration;
 
 use http::HeaderMap;
 use tracing::Level;
 
 use super::Observers;
-use crate::limit::Route;
-use crate::limit::Target;
+use crate::limit::{Change, Target};
 use crate::replay::Head;
 use crate::signal::{self, Dialects};
-use crate::{Outcome, StopReason};
+use crate::{Outcome, SnapshotEntry, StopReason};
 
 pub(crate) struct Event<'a> {
     pub(crate) request: &'a Head,
@@ -30,8 +27,8 @@ macro_rules! emit {
             target: "tower_retry_after",
             $level,
             method = $event.request.method(),
-            origin = %Origin($event.request.target()),
-            path = &*$event.path(),
+            origin = %origin_of($event.request.target()),
+            path = &*$event.observers.route($event.route, $event.request.target().path()),
             status = $event.outcome.status.map(|status| status.as_u16()),
             attempt = $event.outcome.attempts,
             request_id = $event.headers.and_then(signal::request_id),
@@ -51,6 +48,10 @@ impl Event<'_> {
     #[inline]
     pub(crate) fn success_is_wanted() -> bool {
         Level::DEBUG <= tracing::level_filters::LevelFilter::current()
+    }
+
+    pub(crate) fn changes_are_wanted() -> bool {
+        Level::INFO <= tracing::level_filters::LevelFilter::current()
     }
 
     /// `why` names what set the wait.
@@ -83,14 +84,27 @@ impl Event<'_> {
             ),
         }
     }
+}
 
-    fn path(&self) -> Cow<'_, str> {
-        let path = self.request.target().path();
-        match (self.route, &self.observers.route_label) {
-            (Some(route), _) => route.into(),
-            (None, Some(label)) => label(path),
-            (None, None) => Route::of(path).to_string().into(),
-        }
+/// Tells of a change to a limit or a pause.
+pub(crate) fn announce(change: Change, entry: &SnapshotEntry) {
+    macro_rules! announce {
+        ($message:literal) => {
+            tracing::info!(
+                target: "tower_retry_after",
+                covers = entry.covers(),
+                limit = (!entry.is_pause()).then(|| entry.figure()),
+                basis = entry.basis().label(),
+                wait_ms = entry.next_in().filter(|_| change == Change::Paused).map(millis),
+                $message
+            )
+        };
+    }
+    match change {
+        Change::Paused => announce!("paused"),
+        Change::Learned => announce!("limit learned"),
+        Change::Changed => announce!("limit changed"),
+        Change::Dropped => announce!("limit dropped"),
     }
 }
 
@@ -98,13 +112,9 @@ fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
-struct Origin<'a>(Target<'a>);
-
-impl fmt::Display for Origin<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.scheme, self.0.split_authority().1) {
-            ("", host) => f.write_str(host),
-            (scheme, host) => write!(f, "{scheme}://{host}"),
-        }
+pub(crate) fn origin_of(target: Target<'_>) -> String {
+    match (target.scheme, target.split_authority().1) {
+        ("", host) => host.to_owned(),
+        (scheme, host) => format!("{scheme}://{host}"),
     }
 }

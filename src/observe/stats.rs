@@ -1,9 +1,10 @@
+use std::fmt;
 use std::time::Duration;
 
 use crate::{Rate, StopReason};
 
-/// A snapshot of a [`Governor`](crate::Governor): what it has counted, and where it stands.
-#[derive(Clone, Copy, Debug, Default)]
+/// What a [`Governor`](crate::Governor) has counted, and where it stands.
+#[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Stats {
     /// Calls begun.
@@ -43,5 +44,22 @@ impl Stats {
 
     pub(crate) fn count_failure(&mut self, reason: StopReason) {
         self.failures[reason as usize] += 1;
+    }
+}
+
+impl fmt::Debug for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let failures: std::collections::BTreeMap<_, _> = self.failures_by_reason().collect();
+        f.debug_struct("Stats")
+            .field("requests", &self.requests)
+            .field("retries", &self.retries)
+            .field("successes", &self.successes)
+            .field("failures", &failures)
+            .field("queued", &self.queued)
+            .field("in_flight", &self.in_flight)
+            .field("scopes", &self.scopes)
+            .field("rate", &self.rate)
+            .field("pause", &self.pause)
+            .finish()
     }
 }

@@ -18,9 +18,8 @@ struct RedisSettings {
 
 /// # Sharing between processes
 impl Builder {
-    /// Shares the rates, the cap and the pauses with every process that uses `name` in the same
-    /// Redis or Valkey. State the account's whole limits in each. Learning stays local, and each
-    /// process takes an even share of the [`per_scope`](Self::per_scope) limits.
+    /// Shares the limits, whether stated, reported or learned, and the pauses with every process that
+    /// uses `name` in the same Redis or Valkey. State the account's whole limits in each.
     ///
     /// The governor connects when it is first needed, and again after any failure. While the store
     /// is unavailable, each process keeps to its share of the limits.

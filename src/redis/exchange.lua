@@ -1,4 +1,5 @@
 -- One process's round trip: it renews its lease, and trades permits, tokens and pauses.
+-- accounts.lua follows this file, in the same script.
 -- wire.rs describes the arguments and the reply. Times are microseconds, by the store's clock.
 
 local members_key, rates_key, pauses_key, log_key = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
@@ -21,7 +22,7 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local id = text()
 local lease, round_trip, lateness, heard_within = number(), number(), number(), number()
-local expected = number()
+local expected, is_busy = number(), number() == 1
 
 local function keep_until(key, time)
   local ttl = ceil((min(time, LAST) - now + lease) / 1000)
@@ -34,8 +35,8 @@ local me, others, present, rank = nil, {}, 1, 0
 local records = redis.call('HGETALL', members_key)
 for i = 1, #records, 2 do
   local member = {id = records[i]}
-  member.seen, member.lease, member.held, member.want, member.served, member.since, member.needs =
-    cmsgpack.unpack(records[i + 1])
+  member.seen, member.lease, member.held, member.want, member.served, member.since, member.needs,
+    member.busy_at = cmsgpack.unpack(records[i + 1])
   if member.seen + member.lease < now then
     redis.call('HDEL', members_key, member.id)
   elseif member.id == id then
@@ -47,7 +48,8 @@ for i = 1, #records, 2 do
   end
 end
 local known = me ~= nil
-me = me or {id = id, served = 0, since = 0}
+me = me or {id = id, served = 0, since = 0, busy_at = 0}
+if is_busy then me.busy_at = now end
 -- Above 1 while members that are not back from an outage spend their shares unseen.
 local stretch = max(1, expected / present)
 
@@ -208,7 +210,7 @@ for i, line in ipairs(lines) do
 end
 
 redis.call('HSET', members_key, id,
-  cmsgpack.pack(now, lease, me.held, me.want, me.served, me.since, me.needs))
+  cmsgpack.pack(now, lease, me.held, me.want, me.served, me.since, me.needs, me.busy_at))
 keep_until(members_key, now)
 
 -- Pauses -----------------------------------------------------------------------------------------
@@ -254,7 +256,7 @@ for i = 1, #log, 2 do
 end
 
 local function flag(value) return value and 1 or 0 end
-return {
+local reply = {
   now,
   {flag(known), #others + 1, present, rank},
   {me.held, entitled, flag(scarce)},

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::wire::{Recovery, Roll};
+use crate::Rate;
 use crate::limit::Moment;
-use crate::{Limits, Rate};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fleet {
@@ -66,15 +66,5 @@ impl Fleet {
     pub(super) fn share_of_cap(&self, cap: usize) -> usize {
         let (members, rank) = (self.members as usize, self.rank as usize);
         (cap / members + usize::from(rank < cap % members)).max(1)
-    }
-
-    pub(super) fn share_of(&self, limits: &Limits) -> Limits {
-        let rates = limits.rates.iter();
-        Limits {
-            rates: rates
-                .map(|&(unit, rate)| (unit, self.share_of_rate(rate)))
-                .collect(),
-            max_in_flight: limits.max_in_flight.map(|cap| self.share_of_cap(cap)),
-        }
     }
 }

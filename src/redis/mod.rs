@@ -4,6 +4,8 @@
 //! store has granted, and says what to ask for next and when. The [`link`] task carries each ask to
 //! `exchange.lua` and brings back the answer, so no I/O happens under the governor's lock.
 
+mod accounts;
+mod board;
 mod builder;
 mod clock;
 mod connection;
@@ -14,6 +16,7 @@ mod pauses;
 mod permits;
 mod stock;
 mod store;
+mod tickets;
 mod tokens;
 mod wire;
 

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::ConfigError;
+use crate::limit::Alias;
 
 /// How a governor that is [shared through Redis](crate::Builder::redis) treats its store.
 ///
@@ -35,7 +36,7 @@ impl Default for RedisOptions {
             lease: Duration::from_secs(5),
             outage: Outage::TakeShare,
             assumed_processes: 1,
-            scope_bits: 12,
+            scope_bits: Alias::USUAL_BITS,
         }
     }
 }

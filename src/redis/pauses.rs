@@ -14,17 +14,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::clock::{StoreClock, StoreTime};
 use super::wire::{PauseAsk, PauseNews};
-use crate::Scope;
 use crate::governor::supply::SharedPauses;
-use crate::limit::Group;
-use crate::limit::Moment;
-use crate::limit::Strength;
+use crate::limit::{Alias, Group, Moment, ScopeKey, Strength};
 
 /// The most pauses that are kept.
 const KEPT_PAUSED: usize = 50_000;
-
-/// A short tag is obeyed if the odds against any scope here matching one by chance are at least this.
-const LEAST_ODDS: u64 = 256;
 
 /// What the store is told of a scope: its origin, and the hash of its identity or the start of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,7 +46,7 @@ impl fmt::Display for Tag {
 /// The end of each pause that changed, or `None` where it was lifted.
 type Changes = HashMap<Tag, Option<Moment>>;
 
-fn whole(scope: Scope) -> Tag {
+fn whole(scope: ScopeKey) -> Tag {
     Tag {
         origin: scope.origin,
         identity: scope.identity,
@@ -83,20 +77,15 @@ impl Pauses {
         }
     }
 
-    fn short(&self, scope: Scope) -> Tag {
+    fn short(&self, scope: ScopeKey) -> Tag {
         Tag {
             origin: scope.origin,
-            identity: scope.identity.unbounded_shr(u64::BITS - self.bits),
+            identity: scope.cut_to(self.bits).identity,
         }
     }
 
     fn largest_short(&self) -> u64 {
         u64::MAX.unbounded_shr(u64::BITS - self.bits)
-    }
-
-    /// The most pairs of a scope and a short tag among which a match is unlikely to be chance.
-    fn uncrowded(&self) -> u64 {
-        (self.largest_short().saturating_add(1) / LEAST_ODDS).max(1)
     }
 
     fn in_force_among(&self, origin: u64, first: u64, last: u64) -> impl Iterator<Item = &Tag> {
@@ -107,7 +96,7 @@ impl Pauses {
     }
 
     /// Whether a whole tag shows that the short tag of `scope` is another's.
-    fn is_explained(&self, scope: Scope) -> bool {
+    fn is_explained(&self, scope: ScopeKey) -> bool {
         let rest = u64::MAX.unbounded_shr(self.bits);
         let mut alike =
             self.in_force_among(scope.origin, scope.identity & !rest, scope.identity | rest);
@@ -115,10 +104,10 @@ impl Pauses {
     }
 
     /// The end of the pause on `scope`, which is one of `scopes` at its origin in this process.
-    fn scope_until(&self, scope: Scope, scopes: usize) -> Moment {
+    fn scope_until(&self, scope: ScopeKey, scopes: usize) -> Moment {
         let by_short_tag = || {
             let until = self.in_force.get(&self.short(scope))?;
-            let most = self.uncrowded() / scopes.max(1) as u64;
+            let most = Alias::uncrowded(self.bits) / scopes.max(1) as u64;
             let mut tags = self.in_force_among(scope.origin, 0, self.largest_short());
             let is_crowded = most < self.in_force.len() as u64 && tags.nth(most as usize).is_some();
             (!is_crowded && !self.is_explained(scope)).then_some(until)
@@ -128,7 +117,7 @@ impl Pauses {
     }
 
     /// Whether `news` lifts the pause on `scope`.
-    fn is_lifted(&self, scope: Scope, news: &Changes) -> bool {
+    fn is_lifted(&self, scope: ScopeKey, news: &Changes) -> bool {
         let lifted = |tag| news.get(&tag) == Some(&None);
         let is_known_apart =
             self.in_force.contains_key(&whole(scope)) && !self.private.contains(&whole(scope));
@@ -136,12 +125,12 @@ impl Pauses {
     }
 
     /// The tags by which the store may know `scope`. Version 0.1 reads only the short one.
-    fn public_tags(&self, scope: Scope) -> impl Iterator<Item = Tag> + use<> {
+    fn public_tags(&self, scope: ScopeKey) -> impl Iterator<Item = Tag> + use<> {
         let whole = (scope.strength == Strength::Random).then(|| whole(scope));
         whole.into_iter().chain([self.short(scope)])
     }
 
-    fn publish_scope(&mut self, scope: Scope, until: Moment, now: Moment) {
+    fn publish_scope(&mut self, scope: ScopeKey, until: Moment, now: Moment) {
         if until
             <= self
                 .in_force
@@ -162,7 +151,7 @@ impl Pauses {
     }
 
     /// The tag of a part of a scope. Inverting the origin keeps such tags apart from the rest.
-    fn part(&self, scope: Scope, part: Group) -> Tag {
+    fn part(&self, scope: ScopeKey, part: Group) -> Tag {
         let account = match scope.strength {
             Strength::Random => whole(scope),
             Strength::Guessable => self.short(scope),
@@ -255,11 +244,12 @@ impl SharedPauses for Pauses {
         self.in_force.is_empty()
     }
 
-    fn until(&self, scope: Scope, part: Option<Group>, neighbours: usize) -> Moment {
+    fn until(&self, scope: ScopeKey, part: Option<Group>, neighbours: usize) -> Moment {
         let Some(part) = part else {
             return self.scope_until(scope, neighbours);
         };
-        let is_sure = scope.strength == Strength::Random || neighbours as u64 <= self.uncrowded();
+        let is_sure =
+            scope.strength == Strength::Random || neighbours as u64 <= Alias::uncrowded(self.bits);
         let until = self
             .in_force
             .get(&self.part(scope, part))
@@ -267,7 +257,7 @@ impl SharedPauses for Pauses {
         until.copied().unwrap_or_default()
     }
 
-    fn publish(&mut self, scope: Scope, part: Option<Group>, until: Moment, now: Moment) {
+    fn publish(&mut self, scope: ScopeKey, part: Option<Group>, until: Moment, now: Moment) {
         let Some(tag) = part.map(|part| self.part(scope, part)) else {
             return self.publish_scope(scope, until, now);
         };
@@ -277,14 +267,14 @@ impl SharedPauses for Pauses {
         }
     }
 
-    fn forget(&mut self, scope: Scope, part: Option<Group>) {
+    fn forget(&mut self, scope: ScopeKey, part: Option<Group>) {
         let tags = part.map_or([whole(scope), self.short(scope)], |part| {
             [self.part(scope, part); 2]
         });
         tags.iter().for_each(|tag| _ = self.in_force.remove(tag));
     }
 
-    fn lift(&mut self, scope: Option<Scope>) {
+    fn lift(&mut self, scope: Option<ScopeKey>) {
         let Some(scope) = scope else {
             self.in_force.clear();
             self.unsent.clear();
@@ -302,7 +292,7 @@ impl SharedPauses for Pauses {
         }
     }
 
-    fn take_news(&mut self, scopes: &mut dyn Iterator<Item = Scope>) -> Option<Vec<Scope>> {
+    fn take_news(&mut self, scopes: &mut dyn Iterator<Item = ScopeKey>) -> Option<Vec<ScopeKey>> {
         let news = Some(mem::take(&mut self.news)).filter(|news| !news.is_empty())?;
         let mut lifted = Vec::new();
         if news.values().any(Option::is_none) {
@@ -338,9 +328,9 @@ mod tests {
     #[test]
     fn no_bystander_is_paused_and_no_password_is_told_whole() {
         let end = Moment::START + Duration::from_secs(60);
-        let random = |n: usize| Scope::named(format!("k7Qx2Lm9Vb4Ts8Wd3Zh6{n}"));
-        let weak = |n: usize| Scope::named(format!("Tenant-with-password-{n}"));
-        for (tenant, known_elsewhere) in [(random as fn(usize) -> Scope, 200), (weak, 0)] {
+        let random = |n: usize| ScopeKey::named(format!("k7Qx2Lm9Vb4Ts8Wd3Zh6{n}"));
+        let weak = |n: usize| ScopeKey::named(format!("Tenant-with-password-{n}"));
+        for (tenant, known_elsewhere) in [(random as fn(usize) -> ScopeKey, 200), (weak, 0)] {
             let mut writer = Pauses::new(12, Duration::MAX);
             (0..200).for_each(|n| writer.publish_scope(tenant(n), end, Moment::START));
             let reader = told_by(&mut writer);
@@ -365,7 +355,7 @@ mod tests {
     #[test]
     fn a_lone_password_is_paused_everywhere() {
         let (scope, end) = (
-            Scope::named("hunter2"),
+            ScopeKey::named("hunter2"),
             Moment::START + Duration::from_secs(60),
         );
         let mut writer = Pauses::new(12, Duration::MAX);
@@ -376,10 +366,17 @@ mod tests {
     #[test]
     fn a_flood_of_absurd_pauses_is_bounded_and_displaces_no_short_one() {
         let mut pauses = Pauses::new(u64::BITS, Duration::MAX);
-        let (short, end) = (Scope::named("api"), Moment::START + Duration::from_secs(5));
+        let (short, end) = (
+            ScopeKey::named("api"),
+            Moment::START + Duration::from_secs(5),
+        );
         pauses.publish_scope(short, end, Moment::START);
         for host in 0..KEPT_PAUSED {
-            pauses.publish_scope(Scope::named(host.to_string()), Moment::NEVER, Moment::START);
+            pauses.publish_scope(
+                ScopeKey::named(host.to_string()),
+                Moment::NEVER,
+                Moment::START,
+            );
         }
         pauses.ask(None, Moment::START);
         assert!(pauses.in_force.len().max(pauses.unsent.len()) <= KEPT_PAUSED);

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::accounts::Accounts;
 use super::clock::StoreClock;
 use super::fleet::Fleet;
 use super::options::{Outage, RedisOptions};
@@ -12,11 +13,8 @@ use super::permits::Permits;
 use super::tokens::Tokens;
 use super::wire::{Answer, Ask};
 use crate::governor::Settings;
-use crate::governor::supply::{Demand, SharedPauses, Supply};
-use crate::limit::Cost;
-use crate::limit::Gate;
-use crate::limit::Moment;
-use crate::limit::TIMER_SLACK;
+use crate::governor::supply::{Demand, SharedLimits, SharedPauses, Supply};
+use crate::limit::{Cost, Gate, Moment, TIMER_SLACK};
 use crate::{Limits, StopReason, Unit};
 
 /// No attempt starts on an answer older than this plus a round trip. That is how a pause reaches a
@@ -59,6 +57,7 @@ pub(super) struct Stock {
     tokens: Tokens,
     permits: Permits,
     pauses: Pauses,
+    accounts: Accounts,
     clock: Option<StoreClock>,
     /// When the ask that has no answer yet was sent.
     asking_since: Option<Moment>,
@@ -81,6 +80,7 @@ impl Stock {
             tokens: Tokens::default(),
             permits: Permits::default(),
             pauses: Pauses::new(options.scope_bits, settings.probe_after),
+            accounts: Accounts::new(options.scope_bits, options.assumed_processes),
             clock: None,
             asking_since: None,
             settled_at: Moment::START,
@@ -102,7 +102,7 @@ impl Stock {
     }
 
     fn has_unsent(&self) -> bool {
-        self.pauses.has_unsent() || self.tokens.has_corrections()
+        self.pauses.has_unsent() || self.tokens.has_corrections() || self.accounts.has_unsent()
     }
 
     /// Whether the governor has closed, and there is no more to be said to the store.
@@ -149,6 +149,8 @@ impl Stock {
             permits: self.permits.ask(&demand, now),
             tokens: self.tokens.ask(demand.backlog, now),
             pauses: self.pauses.ask(clock, now),
+            is_busy: demand.has_calls,
+            accounts: self.accounts.ask(clock, self.options.lease, now),
         }
     }
 
@@ -174,6 +176,9 @@ impl Stock {
         }
         self.tokens.settle(&ask.tokens, &answer.tokens, clock);
         self.permits.settle(answer.permits);
+        self.accounts.tickets.members = self.fleet.members();
+        self.accounts
+            .settle(&ask.accounts, &answer.accounts, clock, ask.sent);
 
         // The first answer includes connecting and loading the script.
         if self.contact == Contact::Joined {
@@ -206,6 +211,7 @@ impl Stock {
             if !self.is_lost() {
                 self.tokens.fall_back(&self.fleet, now);
             }
+            self.accounts.tickets.cut_off();
             (self.contact, self.settled_at) = (Contact::Lost, now);
         }
     }
@@ -213,6 +219,7 @@ impl Stock {
     /// A link has ended with its runtime. The next call must wait, which starts another.
     pub(super) fn unlink(&mut self) {
         self.asking_since = None;
+        self.accounts.tickets.close_orders();
         if self.is_lost() {
             self.contact = Contact::Untried;
             self.fresh_until = Moment::START;
@@ -314,6 +321,7 @@ impl Supply for Stock {
                 stale.map_or(wanted, |opens| opens.min(wanted))
             });
         (self.settled_at + report_within)
+            .min(self.accounts.due())
             .min(self.permits.due(demand, self.settled_at))
             .min(needed_at - (HEAD_START + self.round_trip))
     }
@@ -329,8 +337,12 @@ impl Supply for Stock {
         self.tokens.revoke(cost, age);
     }
 
-    fn share_of(&self, limits: &Limits) -> Limits {
-        self.fleet.share_of(limits)
+    fn share_of(&self, cap: usize) -> usize {
+        self.fleet.share_of_cap(cap)
+    }
+
+    fn limits(&mut self) -> &mut dyn SharedLimits {
+        &mut self.accounts
     }
 
     fn pauses(&mut self) -> &mut dyn SharedPauses {

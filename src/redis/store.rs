@@ -8,11 +8,19 @@ use super::connection::{Connection, Connector};
 use super::wire::{Answer, Ask};
 use crate::ConfigError;
 
-/// The number changes with the layout of the keys.
+/// The number changes when a key that an earlier release uses does.
 const PREFIX: &str = "tower-retry-after:1";
-const KEYS: [&str; 4] = ["members", "rates", "pauses", "pause-log"];
+const KEYS: [&str; 7] = [
+    "members",
+    "rates",
+    "pauses",
+    "pause-log",
+    "notes",
+    "findings",
+    "attempts",
+];
 
-const SOURCE: &str = include_str!("exchange.lua");
+const SOURCE: &str = concat!(include_str!("exchange.lua"), include_str!("accounts.lua"));
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// Not `Debug`, since a connection knows its password.
@@ -20,6 +28,8 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 pub(crate) struct Store {
     pub(super) connector: Connector,
     name: String,
+    /// How the name of each key starts.
+    prefix: String,
     keys: [String; KEYS.len()],
     member: u64,
 }
@@ -32,9 +42,11 @@ impl Store {
             .replace('%', "%25")
             .replace('{', "%7B")
             .replace('}', "%7D");
+        let prefix = format!("{PREFIX}:{{{tag}}}:");
         Ok(Self {
             connector,
-            keys: KEYS.map(|key| format!("{PREFIX}:{{{tag}}}:{key}")),
+            keys: KEYS.map(|key| format!("{prefix}{key}")),
+            prefix,
             name,
             member: rand::random(),
         })
@@ -51,7 +63,14 @@ impl Store {
     ) -> RedisResult<Answer> {
         let command = |verb: &str, script: &str| {
             let mut command = redis::cmd(verb);
-            command.arg(script).arg(KEYS.len()).arg(&self.keys[..]);
+            let orders = &ask.accounts.orders;
+            command
+                .arg(script)
+                .arg(KEYS.len() + orders.len())
+                .arg(&self.keys[..]);
+            for order in orders {
+                command.arg(format!("{}meter:{}", self.prefix, order.meter));
+            }
             ask.write(command.arg(self.member));
             command
         };

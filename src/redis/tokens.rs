@@ -11,10 +11,7 @@ use super::clock::{StoreClock, StoreTime};
 use super::fleet::Fleet;
 use super::wire::{LineAsk, TokenAnswer, TokenAsk};
 use crate::governor::supply::Backlog;
-use crate::limit::Bucket;
-use crate::limit::Cost;
-use crate::limit::Moment;
-use crate::limit::TIMER_SLACK;
+use crate::limit::{Bucket, Cost, Moment, TIMER_SLACK};
 use crate::{Limits, Rate, Unit};
 
 const WORTH_RETURNING: Duration = Duration::from_millis(100);

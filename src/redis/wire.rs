@@ -1,4 +1,4 @@
-//! One round trip: the arguments of `exchange.lua` and its reply, both in its order.
+//! One round trip: the arguments of the script and its reply, both in its order.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use redis::{Cmd, ErrorKind, RedisResult, Value};
 
 use super::clock::{StoreTime, micros};
 use super::pauses::Tag;
-use crate::limit::Moment;
-use crate::{Rate, Unit};
+use crate::limit::{Moment, Patience, Shape};
+use crate::{Basis, Rate, Unit};
 
 #[derive(Debug)]
 pub(crate) struct Ask {
@@ -21,6 +21,9 @@ pub(crate) struct Ask {
     pub(super) permits: PermitAsk,
     pub(super) tokens: TokenAsk,
     pub(super) pauses: PauseAsk,
+    /// Whether this process has calls.
+    pub(super) is_busy: bool,
+    pub(super) accounts: AccountsAsk,
 }
 
 /// After an outage, the members that are not back yet are still spending their shares.
@@ -78,6 +81,70 @@ pub(super) struct PauseAsk {
     pub(super) changes: Vec<(Tag, Option<StoreTime>)>,
 }
 
+#[derive(Debug)]
+pub(super) struct AccountsAsk {
+    /// Of findings, and of attempts.
+    pub(super) boards: [BoardAsk; 2],
+    pub(super) orders: Vec<Order>,
+}
+
+#[derive(Debug)]
+pub(super) struct BoardAsk {
+    /// The last note that we have read.
+    pub(super) cursor: StoreTime,
+    pub(super) kept_for: Duration,
+    /// Each replaces any note of the same name.
+    pub(super) notes: Vec<(String, String)>,
+}
+
+/// For `count` tickets of `amount` each.
+#[derive(Debug)]
+pub(super) struct Order {
+    /// The end of its key's name.
+    pub(super) meter: String,
+    pub(super) shape: Shape,
+    /// The time that one unit takes, and how many can go at once.
+    pub(super) interval: Duration,
+    pub(super) size: u32,
+    /// As this process knows it: the time until all is free again, and how much is not.
+    pub(super) owed: Duration,
+    pub(super) spent: u32,
+    pub(super) basis: Basis,
+    /// What was spent with no ticket, or if negative is refunded.
+    pub(super) correction: i64,
+    pub(super) amount: u32,
+    pub(super) count: u32,
+    pub(super) patience: Patience,
+}
+
+impl AccountsAsk {
+    fn write(&self, command: &mut Cmd) {
+        for board in &self.boards {
+            command.arg(board.cursor.0).arg(micros(board.kept_for));
+            command.arg(board.notes.len()).arg(&board.notes);
+        }
+        command.arg(self.orders.len());
+        for order in &self.orders {
+            command.arg(match order.shape {
+                Shape::Bucket(_) => "bucket",
+                Shape::Fixed(_) => "fixed",
+                _ => "sliding",
+            });
+            command
+                .arg(order.interval.as_secs_f64() * 1e6)
+                .arg(order.size);
+            command
+                .arg(micros(order.owed))
+                .arg(order.spent)
+                .arg(order.basis.label());
+            command
+                .arg(order.correction)
+                .arg(&[order.amount, order.count]);
+            command.arg(order.patience == Patience::Wait);
+        }
+    }
+}
+
 impl Ask {
     pub(super) fn write(&self, command: &mut Cmd) {
         let Self {
@@ -90,7 +157,10 @@ impl Ask {
             (recovery.expected, recovery.heard_within)
         });
         let times = [self.lease, self.round_trip, self.lateness, heard_within];
-        command.arg(&times.map(micros)).arg(expected);
+        command
+            .arg(&times.map(micros))
+            .arg(expected)
+            .arg(self.is_busy);
 
         let cap = permits.cap.unwrap_or(0).min(u32::MAX as usize);
         command.arg(&[cap, permits.in_flight, permits.keep, permits.want]);
@@ -114,6 +184,7 @@ impl Ask {
             command.arg(tag.to_string());
             command.arg(until.unwrap_or_default().0);
         }
+        self.accounts.write(command);
     }
 }
 
@@ -124,8 +195,31 @@ pub(crate) struct Answer {
     pub(super) permits: PermitAnswer,
     pub(super) tokens: TokenAnswer,
     pub(super) news: Vec<PauseNews>,
-    /// Whether `news` reaches to the present.
+    /// Whether `news` and the boards reach to the present.
     pub(super) caught_up: bool,
+    pub(super) accounts: AccountsAnswer,
+}
+
+#[derive(Debug)]
+pub(super) struct AccountsAnswer {
+    pub(super) busy_peers: u32,
+    pub(super) boards: [BoardAnswer; 2],
+    /// One for each order.
+    pub(super) sales: Vec<Sale>,
+}
+
+#[derive(Debug)]
+pub(super) struct BoardAnswer {
+    /// Each with when it was written.
+    pub(super) notes: Vec<(StoreTime, String)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Sale {
+    /// The last ticket that was sold before these, and when the meter next had room.
+    pub(super) follows: StoreTime,
+    pub(super) opens: StoreTime,
+    pub(super) times: Vec<StoreTime>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -178,16 +272,23 @@ type Reply = (
     (usize, usize, bool),
     (usize, u64, Vec<(u64, u64, u64)>),
     (bool, Vec<(String, u64, u64)>),
+    (u32, Notes, Notes, Vec<(u64, u64, Vec<u64>)>),
 );
+
+type Notes = (bool, Vec<(u64, String)>);
 
 impl Answer {
     pub(super) fn read(reply: Value, ask: &Ask) -> RedisResult<Self> {
-        let (now, roll, permits, tokens, pauses): Reply = redis::from_redis_value(reply)?;
+        let (now, roll, permits, tokens, pauses, accounts): Reply = redis::from_redis_value(reply)?;
         let (known, members, present, rank) = roll;
         let (held, entitled, scarce) = permits;
         let (attempts, turn_at, lines) = tokens;
         let (caught_up, news) = pauses;
-        if members == 0 || lines.len() != ask.tokens.lines.len() {
+        let (busy_peers, findings, sent, sales) = accounts;
+        if members == 0
+            || lines.len() != ask.tokens.lines.len()
+            || sales.len() != ask.accounts.orders.len()
+        {
             return Err((ErrorKind::Parse, "the reply does not fit the ask").into());
         }
         let line = |(from, to, full_at)| LineAnswer {
@@ -201,6 +302,17 @@ impl Answer {
                 written: StoreTime(written),
                 until: (until > written).then_some(StoreTime(until)),
             })
+        };
+        let board = |(_, notes): Notes| BoardAnswer {
+            notes: notes
+                .into_iter()
+                .map(|(at, note)| (StoreTime(at), note))
+                .collect(),
+        };
+        let sale = |(follows, opens, times): (u64, u64, Vec<u64>)| Sale {
+            follows: StoreTime(follows),
+            opens: StoreTime(opens),
+            times: times.into_iter().map(StoreTime).collect(),
         };
         Ok(Self {
             now: StoreTime(now),
@@ -221,7 +333,12 @@ impl Answer {
                 lines: lines.into_iter().map(line).collect(),
             },
             news: news.into_iter().filter_map(news_item).collect(),
-            caught_up,
+            caught_up: caught_up && findings.0 && sent.0,
+            accounts: AccountsAnswer {
+                busy_peers,
+                boards: [findings, sent].map(board),
+                sales: sales.into_iter().map(sale).collect(),
+            },
         })
     }
 }

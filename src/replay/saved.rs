@@ -6,6 +6,7 @@ use super::body::{BodyFactory, Maker, ReplayBody};
 use super::head::Head;
 use super::recording::Allowance;
 use super::request::HttpRequest;
+use crate::limit::Target;
 
 const UNSENT: &str = "a call holds its request until it sends it";
 
@@ -41,6 +42,13 @@ impl<Req: HttpRequest> Saved<Req> {
             self.copy_head(|_, _| {});
         }
         &self.head
+    }
+
+    pub(crate) fn target(&self) -> Target<'_> {
+        match &self.request {
+            Some(request) if self.head.is_empty() => request.target(),
+            _ => self.head.target(),
+        }
     }
 
     /// Copies the head now, and shows each header to `inspect` on the way.

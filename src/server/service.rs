@@ -17,8 +17,7 @@ use super::table::Table;
 use super::{ThrottleBuilder, TooManyRequests};
 use crate::Rate;
 use crate::clock::Clock;
-use crate::limit::Bucket;
-use crate::limit::{Moment, whole_seconds};
+use crate::limit::{Bucket, Moment, whole_seconds};
 
 /// How many values of `RateLimit` are written in advance.
 const PREPARED_STATES: u32 = 1024;
@@ -67,7 +66,7 @@ impl ThrottleLayer {
         let enforced = fields::as_advertised(rate);
         let remaining = 0..enforced.burst_size().min(PREPARED_STATES);
         Self(Arc::new(Shared {
-            clock: Clock::start(),
+            clock: Clock::starting_at(Moment::START),
             table: Table::new(enforced, settings.max_keys),
             policy: fields::policy(name, rate),
             states: remaining

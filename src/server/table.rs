@@ -9,8 +9,7 @@ use foldhash::fast::RandomState;
 
 use super::key::ClientId;
 use crate::Rate;
-use crate::limit::Bucket;
-use crate::limit::Moment;
+use crate::limit::{Bucket, Moment};
 
 /// Enough locks that the threads of a large machine seldom meet.
 const MAX_SHARDS: usize = 64;

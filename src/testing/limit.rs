@@ -10,8 +10,7 @@ use http::{HeaderMap, HeaderName, Method};
 
 use super::coverage::Coverage;
 use super::{Arrival, BucketReset, Reply};
-use crate::limit::Bucket;
-use crate::limit::Moment;
+use crate::limit::{Bucket, Moment};
 use crate::{ConfigError, Rate, signal};
 
 /// A limit for a [`Server`](super::Server) to enforce.

@@ -10,8 +10,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Uri};
 
-use crate::limit::Moment;
-use crate::limit::Route;
+use crate::limit::{Moment, Route};
 
 /// A request that reached the server.
 #[derive(Clone)]

@@ -94,7 +94,7 @@ impl Server {
         };
         Self(Arc::new(Shared {
             settings,
-            clock: Clock::start(),
+            clock: Clock::starting_at(Moment::START),
             state: Mutex::new(state),
             changed: Notify::new(),
         }))

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod clients;
 pub mod daemon;
 pub mod fits;
+pub mod fleet;
 pub mod footprint;
 pub mod haproxy;
 pub mod harm;

@@ -17,7 +17,11 @@ mod priorities;
 mod queueing;
 mod quotas;
 mod redirects;
+mod restarts;
+mod settings;
+mod snapshots;
 mod surface;
+mod told_waits;
 mod waiting;
 
 /// What nearly every module needs.

@@ -26,9 +26,11 @@ async fn events_tell_each_throttle_and_the_final_outcome() {
     }
 
     let expected = [
+        r#"INFO|paused|covers="https://a.test"|wait_ms=3000"#,
         r#"INFO|retrying|status=429|attempt=1|request_id="r1"|wait_headers=retry-after: 3|answered_by="cdn"|evidence=server: cloudflare|wait_ms=3000|why="hint""#,
         r#"status=503|attempt=2|answered_by="proxy"|via: 1.1 edge|wait_ms=2000|why="backoff""#,
         r#"DEBUG|finished|status=200|attempt=3|answered_by="unknown"|waited_ms=5000|why="success""#,
+        r#"INFO|paused|wait_ms=900000"#,
         r#"WARN|gave up|status=429|hint_ms=900000|why="deadline"|raise `deadline`"#,
         "WARN|gave up|attempt=0|retry_after_ms=900000",
     ];
@@ -36,7 +38,10 @@ async fn events_tell_each_throttle_and_the_final_outcome() {
     assert_eq!(text.lines().count(), expected.len(), "{text}");
     for (line, expected) in text.lines().zip(expected) {
         let request = r#"method="GET" origin=https://a.test path="/v1/x""#;
-        for part in expected.split('|').chain([request]) {
+        for part in expected
+            .split('|')
+            .chain((!expected.contains("paused")).then_some(request))
+        {
             assert!(line.contains(part), "no {part} in {line}");
         }
     }

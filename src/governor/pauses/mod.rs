@@ -13,8 +13,8 @@ use std::time::Duration;
 use self::pause::{Memory, Pause, Standing, is_dormant, is_like};
 use crate::learner::Extent;
 use crate::limit::{
-    Applicant, Breadth, Group, GroupMap, HINT_RESOLUTION, Hold, Latency, Moment, Number, Stamp,
-    Traits,
+    Applicant, Breadth, Certainty, Group, GroupMap, HINT_RESOLUTION, Hold, Latency, Moment, Number,
+    Restraint, Stamp, Status, Traits,
 };
 
 /// The groups that are suspected, each with the refused scouts that settle it. The account's include
@@ -32,6 +32,8 @@ pub(super) struct Rejection<'a> {
     /// When the response came.
     pub(super) at: Moment,
     pub(super) probe_after: Duration,
+    /// How many attempts the origin has had.
+    pub(super) attempts: u64,
 }
 
 /// A pause that an acceptance has ended, by the first and the last attempt that it refused.
@@ -217,7 +219,10 @@ impl Pauses {
         let memory = self.memories[place];
         // With parts that are known to be open, nothing waits, and any other URL's rejection counts.
         let is_scout = self.pauses.get(group).is_some_and(|pause| {
-            !pause.last_url.covers(rejection.traits)
+            !pause
+                .sample
+                .group(Breadth::RESOURCE)
+                .covers(rejection.traits)
                 && (rejection.stamp.sent >= pause.heard_at || memory == Memory::Apart)
         });
         // One closed route says no more of such an account, however many of its attempts were in flight.
@@ -263,6 +268,68 @@ impl Pauses {
         self.prune(rejection.at);
     }
 
+    /// Takes in a pause from an earlier run.
+    pub(super) fn inherit(&mut self, status: &Status, rejection: &Rejection<'_>) {
+        let standing = match status.restraint {
+            Restraint::Pause(Certainty::Suspected) => Standing::Suspected { refused_scouts: 0 },
+            _ => Standing::Imposed,
+        };
+        let pause = self.open(status.group(), standing, rejection);
+        pause.test_at = pause.test_at.min(if status.next_at < status.full_at {
+            status.next_at
+        } else {
+            Moment::NEVER
+        });
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.pauses.len() == 0
+    }
+
+    /// That of a pause, unless it holds nobody, or a wider one says as much.
+    fn status(&self, (group, pause): (Group, &Pause), now: Moment) -> Option<Status> {
+        let is_held = |group, pause: &Pause| {
+            !pause.is_suspected() || Self::memory(&self.memories, group) != Memory::Apart
+        };
+        let says_as_much = |(other, wider): (Group, &Pause)| {
+            other != group
+                && group.breadth().is_within(other.breadth())
+                && (pause.is_suspected() || !wider.is_suspected())
+                && wider.until + HINT_RESOLUTION >= pause.until
+                && is_held(other, wider)
+                && wider.status(other, now).is_some()
+        };
+        let is_shown =
+            is_held(group, pause) && !self.pauses.covering(&pause.sample).any(says_as_much);
+        pause.status(group, now).filter(|_| is_shown)
+    }
+
+    pub(super) fn statuses(&self, now: Moment) -> impl Iterator<Item = Status> {
+        self.pauses
+            .iter()
+            .filter_map(move |it| self.status(it, now))
+    }
+
+    /// The widest pause that the rejection of an attempt has begun.
+    pub(super) fn begun_by(&self, stamp: Stamp, traits: &Traits, now: Moment) -> Option<Status> {
+        let covering = self.pauses.covering(traits);
+        covering
+            .filter(|it| it.1.first.number == stamp.number)
+            .find_map(|it| self.status(it, now))
+    }
+
+    /// Those that cover one request, widest first.
+    pub(super) fn statuses_of<'a>(
+        &'a self,
+        traits: &'a Traits,
+        now: Moment,
+    ) -> impl Iterator<Item = Status> {
+        self.pauses
+            .covering(traits)
+            .filter_map(move |it| self.status(it, now))
+    }
+
     /// Takes note that a fit has found a limit of this breadth.
     pub(super) fn remember(&mut self, found: Breadth) {
         for ((breadth, _), memory) in SUSPECTS.into_iter().zip(&mut self.memories) {
@@ -277,7 +344,7 @@ impl Pauses {
     /// Lifts the pauses of one account, or of all.
     pub(super) fn lift(&mut self, account: Option<Group>) {
         self.pauses
-            .retain(|_, pause| account.is_some_and(|account| account != pause.account));
+            .retain(|_, pause| account.is_some_and(|account| !account.covers(&pause.sample)));
     }
 
     /// The groups of a request that are certain to be closed, each with the end that the server gave.

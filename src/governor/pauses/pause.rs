@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Rejection;
 use crate::limit::{
-    Applicant, Breadth, FORGOTTEN_AFTER, Gate, Group, HINT_RESOLUTION, Hold, JITTER, Latency,
-    Moment, Nanos, Patience, Stamp,
+    Applicant, Breadth, Certainty, FORGOTTEN_AFTER, Gate, Group, HINT_RESOLUTION, Hold, JITTER,
+    Latency, Moment, Nanos, Patience, Restraint, Stamp, Status, Traits,
 };
 
 /// The accounts that are refused in a row before a whole origin is probed one attempt at a time.
@@ -33,12 +33,13 @@ pub(super) enum Standing {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pause {
-    pub(super) account: Group,
     pub(super) standing: Standing,
     /// The first and the latest attempt that were rejected, and when we last heard of one.
     pub(super) first: Stamp,
     pub(super) last: Stamp,
-    pub(super) last_url: Group,
+    pub(super) sample: Traits,
+    /// How many attempts its origin had had when it began.
+    attempts: f32,
     pub(super) heard_at: Moment,
     /// The end that the server asked for, and its longest hint.
     pub(super) until: Moment,
@@ -69,11 +70,11 @@ pub(super) fn is_like(hint: Option<Duration>, longest: Nanos) -> bool {
 impl Pause {
     pub(super) fn new(standing: Standing, rejection: &Rejection<'_>) -> Self {
         Self {
-            account: rejection.traits.group(Breadth::ACCOUNT),
             standing,
             first: rejection.stamp,
             last: rejection.stamp,
-            last_url: rejection.traits.group(Breadth::RESOURCE),
+            sample: *rejection.traits,
+            attempts: rejection.attempts.max(1) as f32,
             heard_at: rejection.at,
             until: Moment::START,
             longest_hint: rejection.hint.unwrap_or_default().into(),
@@ -85,8 +86,7 @@ impl Pause {
 
     pub(super) fn add(&mut self, rejection: &Rejection<'_>) {
         if rejection.stamp.number > self.last.number {
-            (self.last, self.last_url) =
-                (rejection.stamp, rejection.traits.group(Breadth::RESOURCE));
+            (self.last, self.sample) = (rejection.stamp, *rejection.traits);
         }
         self.heard_at = self.heard_at.max(rejection.at);
         let Some(hint) = rejection.hint else { return };
@@ -105,6 +105,32 @@ impl Pause {
 
     pub(super) fn is_suspected(&self) -> bool {
         matches!(self.standing, Standing::Suspected { .. })
+    }
+
+    /// `None` if it holds nobody.
+    pub(super) fn status(&self, group: Group, now: Moment) -> Option<Status> {
+        let has_hint = self.until > self.last.sent;
+        let is_over = if has_hint {
+            self.until <= now
+        } else {
+            self.is_forgotten(now)
+        };
+        let certainty = if self.is_suspected() {
+            Certainty::Suspected
+        } else {
+            Certainty::Certain
+        };
+        (!is_over && !is_dormant(group, self)).then_some(Status {
+            sample: self.sample,
+            breadth: group.breadth(),
+            restraint: Restraint::Pause(certainty),
+            next_at: if has_hint {
+                self.opens_at()
+            } else {
+                self.expected
+            },
+            full_at: self.until,
+        })
     }
 
     /// When the server's word lets the next attempt go.
@@ -143,7 +169,7 @@ impl Pause {
             * (applicant.peers as f64).midpoint(1.0)
             + 1.0;
         let to_outlast = OUTLAST.div_duration_f64(age).max(4.0).powf(spare.recip());
-        let share = PROBES_PER_ATTEMPT / self.first.number.count().max(1) as f64;
+        let share = PROBES_PER_ATTEMPT / f64::from(self.attempts);
         let spacing = match age < HINT_RESOLUTION {
             true => PROBE_SPACING.1,
             false => (1.0 + share).clamp(PROBE_SPACING.0, PROBE_SPACING.1),

@@ -3,12 +3,12 @@
 use super::Queue;
 use crate::governor::Settings;
 use crate::governor::admission::Subject;
-use crate::limit::{Breadth, Moment, Traits};
-use crate::{Limits, Rate, Scope, Stats, Unit};
+use crate::limit::{Breadth, Moment, ScopeKey, Traits};
+use crate::{Limits, Rate, Stats, Unit};
 
 impl Queue {
     /// With the rate and the pause of `scope`, or else of the request that was last limited.
-    pub(in crate::governor) fn stats(&mut self, scope: Option<Scope>, now: Moment) -> Stats {
+    pub(in crate::governor) fn stats(&mut self, scope: Option<ScopeKey>, now: Moment) -> Stats {
         let last = self
             .last_limited
             .filter(|last| scope.is_none_or(|scope| scope == last.scope));
@@ -38,10 +38,12 @@ impl Queue {
     }
 
     /// Lifts the pauses of one scope, or of all, in every process.
-    pub(in crate::governor) fn resume(&mut self, scope: Option<Scope>, now: Moment) {
+    pub(in crate::governor) fn resume(&mut self, scope: Option<ScopeKey>, now: Moment) {
         if let Some(supply) = &mut self.supply {
             supply.pauses().lift(scope);
+            supply.limits().withdraw(scope);
         }
+        self.scopes.heritage.forget(scope);
         match scope {
             Some(scope) => self.lift(scope),
             None => {
@@ -54,7 +56,7 @@ impl Queue {
         self.refile(self.lines.all(), now);
     }
 
-    pub(super) fn lift(&mut self, scope: Scope) {
+    pub(super) fn lift(&mut self, scope: ScopeKey) {
         if let Some(id) = self.scopes.find(scope) {
             let (state, origin) = self.scopes.with_origin(id);
             state.paused_until = Moment::START;
@@ -76,13 +78,12 @@ impl Queue {
         self.divide_per_scope(now);
     }
 
-    /// Gives each scope this process's share of the limits that are stated for it.
+    /// Gives each scope this process's share of the cap that is stated for it.
     pub(super) fn divide_per_scope(&mut self, now: Moment) {
-        let stated = &self.stated_per_scope;
-        let share = self
-            .supply
-            .as_ref()
-            .map_or_else(|| stated.clone(), |supply| supply.share_of(stated));
+        let mut share = self.stated_per_scope.clone();
+        if let (Some(supply), Some(cap)) = (&self.supply, &mut share.max_in_flight) {
+            *cap = supply.share_of(*cap);
+        }
         if share != self.settings.per_scope {
             self.scopes
                 .states()
@@ -95,7 +96,7 @@ impl Queue {
     /// Replaces what an attempt of `scope` was `charged` with its `actual` cost.
     pub(in crate::governor) fn correct(
         &mut self,
-        scope: Scope,
+        scope: ScopeKey,
         unit: Unit,
         charged: u32,
         actual: u32,
@@ -107,6 +108,7 @@ impl Queue {
         self.meters.correct(unit, charged, actual, now);
         let id = self.scopes.open(scope, &self.settings, now);
         self.scopes[id].meters.correct(unit, charged, actual, now);
+        self.correct_shared(id, unit, i64::from(actual) - i64::from(charged), now);
         self.changed(id, &Subject::whole(scope), now);
     }
 

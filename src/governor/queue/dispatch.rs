@@ -326,8 +326,8 @@ impl Queue {
         } = self.lines[id];
         let (claim, due) = (self.lines[id].claim.clone(), due.max(since));
         self.scopes[place.scope].served = self.tick.next();
+        self.scopes[place.scope].grants.add(claim.priority);
         self.schedule.reseat(place.scope, self.tick);
-        self.take_shared(place.scope, &subject, &claim.cost, due, now);
         self.lines[id].standing =
             Standing::Granted(self.take(place.scope, &subject, &claim, due, now));
         self.errands.wakers.extend(self.lines[id].waker.take());
@@ -344,11 +344,9 @@ impl Queue {
             meters.release();
             meters.revoke(&waiter.claim.cost, now - stamp.sent);
         }
-        if let Some(supply) = &mut self.supply {
-            supply.revoke(&waiter.claim.cost, now - stamp.sent);
-        }
         let (origin_id, traits) = (state.origin, waiter.subject.traits);
         origin.revoke(stamp, &traits, now);
+        self.revoke_shared(id, now - stamp.sent, now);
         self.wake_stations(origin_id, &traits, now);
         self.wake_closers();
     }

@@ -1,46 +1,44 @@
 //! Admission: who may start an attempt, and in what order.
 //!
 //! Pure: it is told the time, and collects the wakers and the fits that its owner must see to. This
-//! file follows one call. [`dispatch`] serves the lines, [`control`] has the user's commands, and
-//! [`shared`] meets the supply.
+//! file takes one call to its permit, and [`answers`] from there on. [`dispatch`] serves the lines,
+//! [`control`] and [`view`] are for the user, and [`shared`] and [`fleet`] meet other processes.
 
+mod answers;
 mod closing;
 mod control;
 mod dispatch;
+mod fleet;
 mod precedence;
 mod shared;
+mod view;
 
 use std::collections::VecDeque;
 use std::mem;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+pub(crate) use self::answers::Afterwards;
+use self::fleet::Fleet;
+pub(crate) use self::view::Mark;
 use super::admission::{Admission, Claim, DEAD_END, Deadline, Place, Readiness, Stage, Subject};
+use super::captions::Captions;
+use super::heritage::Heritage;
 use super::lines::{Lines, Standing, Waiter, WaiterId};
-use super::origin::Answer;
 use super::schedule::Schedule;
 use super::scopes::{ScopeId, Scopes};
 use super::settings::{Learning, Settings};
 use super::sleepers::Sleepers;
 use super::supply::Supply;
 use super::turn::{Tick, Turn};
-use crate::learner::{Finding, Question};
+use crate::learner::Question;
 use crate::limit::{
-    Applicant, Breadth, Gate, HINT_RESOLUTION, Hold, Meters, Moment, Patience, Stamp,
+    Applicant, Breadth, Change, Gate, Hold, Meters, Moment, Patience, Stamp, Ticket,
 };
-use crate::{Limits, Stats, StopReason};
+use crate::{Limits, SnapshotEntry, Stats, StopReason};
 
 /// A woken waiter has this long to collect its permit, before it is presumed to be unpolled.
 const COLLECT_WITHIN: Duration = Duration::from_millis(20);
-
-/// What follows an attempt's answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Afterwards {
-    Succeed,
-    SucceedKeepingPermit,
-    /// The call may retry or fail.
-    Undecided,
-}
 
 /// What must be done once the lock is released.
 #[derive(Debug, Default)]
@@ -49,17 +47,20 @@ pub(super) struct Errands {
     /// Dropping a waker can run any code.
     pub(super) discarded: Vec<Waker>,
     pub(super) questions: Vec<(ScopeId, Question)>,
+    pub(super) events: Vec<(Change, SnapshotEntry)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Queue {
-    /// With this process's share of the limits for each scope.
+    /// With this process's share of the cap for each scope.
     settings: Settings,
     stated_per_scope: Limits,
     meters: Meters,
     /// Rules in place of `meters` when the limits are shared with other processes.
     supply: Option<Box<dyn Supply>>,
+    fleet: Fleet,
     scopes: Scopes,
+    captions: Captions,
     lines: Lines,
     schedule: Schedule,
     sleepers: Sleepers,
@@ -82,7 +83,7 @@ pub(super) struct Queue {
     moved_at: Moment,
     errands: Errands,
     totals: Stats,
-    /// The request that was last limited, which the snapshot describes.
+    /// The request that was last limited, which `Stats` describes.
     last_limited: Option<Subject>,
 }
 
@@ -93,7 +94,9 @@ impl Queue {
             stated_per_scope: settings.per_scope.clone(),
             settings,
             supply,
+            fleet: Fleet::default(),
             scopes: Scopes::default(),
+            captions: Captions::default(),
             lines: Lines::default(),
             schedule: Schedule::default(),
             sleepers: Sleepers::default(),
@@ -112,6 +115,13 @@ impl Queue {
         };
         queue.divide_per_scope(Moment::START);
         queue
+    }
+
+    /// Starts from where an earlier run left off.
+    pub(super) fn restore(&mut self, entries: Vec<SnapshotEntry>, now: Moment) {
+        let layer;
+        (self.scopes.heritage, layer) = Heritage::new(entries, now);
+        layer.iter().for_each(|it| self.meters.inherit(it, now));
     }
 
     fn len(&self) -> usize {
@@ -140,8 +150,12 @@ impl Queue {
             wakers,
             discarded,
             questions,
+            events,
         } = &self.errands;
-        let has_any = !(wakers.is_empty() && discarded.is_empty() && questions.is_empty());
+        let has_any = !(wakers.is_empty()
+            && discarded.is_empty()
+            && questions.is_empty()
+            && events.is_empty());
         has_any.then(|| mem::take(&mut self.errands))
     }
 
@@ -157,9 +171,7 @@ impl Queue {
     ) -> Poll<Result<(), StopReason>> {
         let place = match admission.place {
             Some(place) => place,
-            None => *admission
-                .place
-                .insert(self.arrive(&admission.subject, claim, now)),
+            None => self.arrive(admission, claim, now),
         };
         let admitted = match admission.stage {
             _ if now >= claim.deadline.or(Moment::NEVER) => Poll::Ready(Err(StopReason::Deadline)),
@@ -170,23 +182,30 @@ impl Queue {
         match admitted {
             Poll::Ready(Ok(())) => self.totals.retries += u64::from(claim.attempts > 0),
             Poll::Ready(Err(_)) => self.give_back(admission, now),
-            Poll::Pending => {}
+            Poll::Pending => self.ask_for_caption(place.scope, admission),
         }
         admitted
     }
 
     #[inline]
-    fn arrive(&mut self, subject: &Subject, claim: &Claim, now: Moment) -> Place {
+    fn arrive(&mut self, admission: &mut Admission, claim: &Claim, now: Moment) -> Place {
         self.totals.requests += 1;
-        let scope = self.scopes.open(subject.scope, &self.settings, now);
+        let scope = self
+            .scopes
+            .open(admission.subject.scope, &self.settings, now);
         let (state, origin) = self.scopes.with_origin(scope);
         state.users += 1;
         origin.traffic.backlog = origin.traffic.backlog.wrapping_add(1);
-        Place {
+        if self.supply.is_some() {
+            self.hear(scope, now);
+            self.adopt_pauses(scope, &admission.subject, now);
+        }
+        self.pass_on_news(scope, admission, None, now);
+        *admission.place.insert(Place {
             scope,
             turn: Turn::new(claim.depth, claim.priority, self.tick.next()),
             since: now,
-        }
+        })
     }
 
     #[inline]
@@ -239,7 +258,10 @@ impl Queue {
         (peers, gives_up_at): (usize, Moment),
         now: Moment,
     ) -> Hold {
-        self.adopt_pauses(id, subject, now);
+        let (shared, ticket) = match self.supply {
+            Some(_) => self.shared_hold(id, subject, claim, peers, now),
+            None => (Hold::NONE, Ticket::default()),
+        };
         let (state, origin) = self.scopes.with_origin(id);
         if let Some(question) = origin.presume(&subject.traits, now) {
             state.users += 1;
@@ -253,11 +275,14 @@ impl Queue {
             attempts_left: claim.attempts_left,
             peers,
             gives_up_at,
+            ticket,
         };
         let stated = state
             .gate(now)
             .max(state.meters.gate(&claim.cost, claim.depth, now));
-        Hold::new(stated, subject.traits.group(Breadth::ACCOUNT)).and(origin.hold(&applicant, now))
+        Hold::new(stated, subject.traits.group(Breadth::ACCOUNT))
+            .and(origin.hold(&applicant, now))
+            .and(shared)
     }
 
     /// Takes a permit for an attempt that was due at `due`.
@@ -270,6 +295,10 @@ impl Queue {
         due: Moment,
         now: Moment,
     ) -> Stamp {
+        let ticket = match self.supply {
+            Some(_) => self.take_shared(id, subject, claim, due, now),
+            None => Ticket::default(),
+        };
         let (state, origin) = self.scopes.with_origin(id);
         self.meters.take(&claim.cost, due);
         state.meters.take(&claim.cost, due);
@@ -277,7 +306,9 @@ impl Queue {
         if self.settings.learning == Learning::Off {
             state.space_release(now);
         }
-        origin.on_sent(&subject.traits, &self.settings, due, now)
+        let stamp = origin.on_sent(&subject.traits, &self.settings, ticket, due, now);
+        self.spread_news(id, now);
+        stamp
     }
 
     #[inline(never)]
@@ -424,7 +455,7 @@ impl Queue {
         Poll::Pending
     }
 
-    fn forget(&mut self, id: WaiterId) {
+    pub(super) fn forget(&mut self, id: WaiterId) {
         let Waiter {
             waker, standing, ..
         } = self.lines.remove(id);
@@ -434,151 +465,5 @@ impl Queue {
             self.grants = VecDeque::new();
             self.next_due = Moment::NEVER;
         }
-    }
-
-    /// Keeps a call's scope waiting, until `until` at most, while the body of its throttle is read.
-    pub(super) fn begin_reading(&mut self, admission: &mut Admission, until: Moment, now: Moment) {
-        if let (Stage::InFlight(stamp), Some(place)) = (admission.stage, admission.place) {
-            let (state, origin) = self.scopes.with_origin(place.scope);
-            if origin.heeds_throttles(admission.subject.grouping) {
-                state.begin_reading(until.min(now + self.settings.probe_after));
-                admission.stage = Stage::Reading(stamp);
-            }
-        }
-    }
-
-    /// Takes in the end of an attempt, which may have had no `answer`.
-    #[inline]
-    pub(super) fn report(
-        &mut self,
-        admission: &mut Admission,
-        answer: Option<&Answer>,
-        then: Afterwards,
-        now: Moment,
-    ) {
-        let (Stage::InFlight(stamp) | Stage::Reading(stamp), Some(Place { scope, .. })) =
-            (admission.stage, admission.place)
-        else {
-            return;
-        };
-        let (subject, quotas) = (&admission.subject, mem::take(&mut admission.quotas));
-        let (state, origin) = self.scopes.with_origin(scope);
-        if let Stage::Reading(_) = admission.stage {
-            state.end_reading();
-        }
-        let answer = answer.map(|answer| origin.heed(*answer));
-        let answer = answer.as_ref();
-        if let Some(question) =
-            origin.on_answer(stamp, subject, (answer, &quotas), &self.settings, now)
-        {
-            state.users += 1;
-            self.errands.questions.push((scope, question));
-        }
-        self.totals.successes += u64::from(then != Afterwards::Undecided);
-        if then == Afterwards::SucceedKeepingPermit {
-            admission.stage = Stage::Streaming;
-        } else {
-            admission.stage = Stage::Idle;
-            self.meters.release();
-            state.meters.release();
-        }
-        let origin = state.origin;
-        self.scopes.recount(origin);
-        if answer.is_some_and(|answer| answer.report.speaks_of_limits()) {
-            self.on_limited(scope, subject, now);
-        }
-        self.changed(scope, subject, now);
-        if then == Afterwards::Succeed {
-            self.leave(admission, now);
-        }
-    }
-
-    fn on_limited(&mut self, id: ScopeId, subject: &Subject, now: Moment) {
-        self.last_limited = Some(*subject);
-        let (state, origin) = self.scopes.with_origin(id);
-        let until = origin.paused_until(&subject.traits);
-        if until > now {
-            let is_longer = until > state.paused_until.max(now) + HINT_RESOLUTION / 2;
-            state.paused_until = state.paused_until.max(until);
-            self.publish_pauses(id, subject, now);
-            if is_longer {
-                // Any of the scope's lines may have waiters that can no longer go in time.
-                self.refile(self.lines.of_scope(id), now);
-            }
-        }
-    }
-
-    /// Puts the result of a fit into force.
-    pub(super) fn adopt(&mut self, id: ScopeId, finding: Finding, now: Moment) {
-        let (state, origin) = self.scopes.with_origin(id);
-        let (origin_id, traits) = (state.origin, finding.traits);
-        state.users -= 1;
-        origin.adopt(finding, &self.settings, now);
-        self.scopes.recount(origin_id);
-        self.wake_stations(origin_id, &traits, now);
-        self.dispatch(now);
-    }
-
-    /// Gives back all that a call holds, but for its place.
-    fn give_back(&mut self, admission: &mut Admission, now: Moment) {
-        self.report(admission, None, Afterwards::Undecided, now);
-        self.rouse(admission);
-        match (mem::take(&mut admission.stage), admission.place) {
-            (Stage::Streaming, Some(place)) => {
-                self.meters.release();
-                self.scopes[place.scope].meters.release();
-                self.changed(place.scope, &admission.subject, now);
-            }
-            (Stage::Queued(id), _) => {
-                if let Standing::Granted(stamp) = self.lines[id].standing {
-                    self.revoke(id, stamp, now);
-                }
-                let line = self.step_out(id);
-                self.forget(id);
-                self.refile(line, now);
-            }
-            _ => {}
-        }
-    }
-
-    /// Gives back all that a call holds.
-    #[inline]
-    pub(super) fn leave(&mut self, admission: &mut Admission, now: Moment) {
-        if !matches!(admission.stage, Stage::Idle) {
-            self.give_back(admission, now);
-        }
-        if let Some(place) = admission.place.take() {
-            let (state, origin) = self.scopes.with_origin(place.scope);
-            state.users -= 1;
-            origin.traffic.backlog = origin.traffic.backlog.wrapping_sub(1);
-        }
-    }
-
-    /// Ends a call that failed. Returns when another attempt could go.
-    pub(super) fn give_up(
-        &mut self,
-        admission: &mut Admission,
-        claim: &Claim,
-        reason: StopReason,
-        now: Moment,
-    ) -> Moment {
-        self.totals.requests += u64::from(!admission.has_place());
-        self.totals.count_failure(reason);
-        self.give_back(admission, now);
-        if let Some(place) = admission.place {
-            // A call that fails is demand that was not met.
-            let traffic = &mut self.scopes.with_origin(place.scope).1.traffic;
-            traffic.backlog = traffic.backlog.wrapping_add(1);
-        }
-        let anew = Claim {
-            attempts: 0,
-            deadline: Deadline::At(now),
-            ..claim.clone()
-        };
-        let next = self
-            .earliest(admission, &anew, now)
-            .max(self.paused_until(admission));
-        self.leave(admission, now);
-        next
     }
 }

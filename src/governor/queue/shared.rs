@@ -1,15 +1,16 @@
 //! Where the queue meets the [`Supply`] of a governor that is shared between processes.
 
 use std::any::Any;
+use std::time::Duration;
 
 use super::Queue;
 use crate::StopReason;
-use crate::governor::admission::{Grouping, Subject};
+use crate::governor::admission::{Claim, Grouping, Subject};
 use crate::governor::lines::{Lines, Standing, WaiterId};
 use crate::governor::schedule::Schedule;
 use crate::governor::scopes::ScopeId;
 use crate::governor::supply::{Backlog, Demand, Supply};
-use crate::limit::{Breadth, Cost, Depth, Gate, Group, Meters, Moment, Traits};
+use crate::limit::{Breadth, Depth, Gate, Group, Meters, Moment, Ticket, Traits};
 
 /// Demand is counted over this many lines, so that counting takes constant time.
 const LINES_COUNTED: usize = 64;
@@ -26,7 +27,7 @@ const SHARED: [Breadth; 6] = [
 
 /// What tells a group from the rest of its scope.
 fn part(breadth: Breadth, traits: &Traits) -> Option<Group> {
-    (breadth != Breadth::ACCOUNT).then(|| traits.group(breadth.across_accounts()))
+    (breadth != Breadth::ACCOUNT).then(|| traits.group(breadth.public().across_accounts()))
 }
 
 fn demand<'a>(lines: &'a Lines, schedule: &Schedule, meters: &Meters) -> Demand<'a> {
@@ -38,6 +39,7 @@ fn demand<'a>(lines: &'a Lines, schedule: &Schedule, meters: &Meters) -> Demand<
         .map(|id| &lines[id].claim);
     let first = claims.next();
     Demand {
+        has_calls: lines.waiting() + meters.in_flight() > 0,
         in_flight: first
             .map_or(Depth::TOP, |first| first.depth)
             .share_of(meters.in_flight()),
@@ -68,6 +70,7 @@ impl Queue {
     ) -> Option<T> {
         // Whatever can go on the tokens in hand goes first.
         self.dispatch(now);
+        self.share_attempts(now);
         let supply = (self.supply.as_deref_mut()? as &mut dyn Any).downcast_mut::<S>()?;
         let result = change(
             supply,
@@ -81,6 +84,7 @@ impl Queue {
             lifted.into_iter().for_each(|scope| self.lift(scope));
             self.refile(self.lines.all(), now);
         }
+        self.hear_all(now);
         self.divide_per_scope(now);
         self.dispatch(now);
         self.wake_closers();
@@ -105,11 +109,19 @@ impl Queue {
         } else {
             &SHARED
         };
+        let mut news = None;
         for &breadth in breadths {
             let until = shared.until(subject.scope, part(breadth, traits), neighbours);
-            origin.adopt_pause(traits.group(breadth), traits, until, &self.settings, now);
+            news = news.or(origin.adopt_pause(
+                traits.group(breadth),
+                traits,
+                until,
+                &self.settings,
+                now,
+            ));
             state.paused_until = state.paused_until.max(until);
         }
+        self.announce(id, news, now);
     }
 
     pub(super) fn publish_pauses(&mut self, id: ScopeId, subject: &Subject, now: Moment) {
@@ -153,29 +165,41 @@ impl Queue {
         &mut self,
         id: ScopeId,
         subject: &Subject,
-        cost: &Cost,
+        claim: &Claim,
         due: Moment,
         now: Moment,
-    ) {
+    ) -> Ticket {
         let Some(supply) = &mut self.supply else {
-            return;
+            return Ticket::default();
         };
-        supply.take(cost, due, now);
+        supply.take(&claim.cost, due, now);
         let certain = self.scopes.origin_of(id).pauses.certain(&subject.traits);
         for (group, _) in certain.filter(|(_, until)| *until > now) {
             supply
                 .pauses()
                 .forget(subject.scope, part(group.breadth(), &subject.traits));
         }
+        self.use_tickets(id, subject, claim, now)
+    }
+
+    /// Gives back what a waiter took `age` ago, for an attempt that was never made.
+    pub(super) fn revoke_shared(&mut self, id: WaiterId, age: Duration, now: Moment) {
+        if let Some(supply) = &mut self.supply {
+            supply.revoke(&self.lines[id].claim.cost, age);
+            self.return_tickets(id, now);
+        }
     }
 
     /// Lets a call that may not wait stay for the store's answer, if that could admit it.
     pub(super) fn hurry(&mut self, id: WaiterId, now: Moment) -> bool {
-        let is_undecided = |supply: &dyn Supply| {
-            supply.is_undecided(&demand(&self.lines, &self.schedule, &self.meters), now)
-        };
-        let stays = self.supply.as_deref().is_some_and(is_undecided)
-            && self.hold_of(id, now).gate == Gate::Open;
+        let stays = self.supply.is_some()
+            && match self.hold_of(id, now).gate {
+                Gate::Open => self.supply.as_deref().is_some_and(|supply| {
+                    supply.is_undecided(&demand(&self.lines, &self.schedule, &self.meters), now)
+                }),
+                Gate::At(_) => false,
+                Gate::Closed => self.awaits_ticket(id),
+            };
         if stays {
             self.hurried.push((id, self.lines[id].place.turn));
         }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::Sample;
+use super::follower::Level;
 use super::ledger::Ledger;
 use crate::limit::{Group, HINT_RESOLUTION, Limit, Meter, Moment, Shape, Size, Speed, Stamp};
 use crate::signal::Reset;
@@ -92,6 +93,19 @@ impl Budget {
     pub(super) fn ready_at(&self, size: Size) -> Moment {
         let needed = (self.cost(size) * CAUTION + self.size * RESERVE).clamp(1.0, self.size);
         (self.meter.as_ref()).map_or(Moment::START, |it| it.ready_at(needed as u32))
+    }
+
+    pub(super) fn level(&self, now: Moment) -> Option<Level> {
+        let meter = self.meter.as_ref()?;
+        Some(Level {
+            shape: meter.limit().shape,
+            left: meter.left(now),
+            each: (self.cost(self.last_size) * CAUTION).clamp(1.0, self.size) as u32,
+            // The price takes in what others spend, and so already leaves them their part.
+            is_firm: false,
+            next_at: self.ready_at(self.last_size),
+            full_at: meter.ready_at(u32::MAX),
+        })
     }
 
     /// When a window that the server has said is spent will have something again.

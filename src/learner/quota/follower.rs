@@ -3,13 +3,27 @@
 use super::Sample;
 use super::budget::Budget;
 use super::reported::Reported;
-use crate::Rate;
 use crate::learner::{LAST_CHANCE, Traffic};
-use crate::limit::{Applicant, Gate, Latency, Moment, Patience, Size, Stamp};
+use crate::limit::{
+    Applicant, Basis, Breadth, Figure, Gate, HINT_RESOLUTION, Latency, Moment, Patience, Restraint,
+    Shape, Size, Slot, Stamp, Status, Traits,
+};
 use crate::signal::Counts;
+use crate::{Rate, Unit};
 
 /// A quota has lapsed when this many acceptances in a row, sent after its reset, do not report it.
 const LAPSE_AFTER: u8 = 3;
+
+/// Where a quota stands.
+pub(super) struct Level {
+    pub(super) shape: Shape,
+    pub(super) left: u32,
+    /// What an attempt is expected to spend.
+    pub(super) each: u32,
+    pub(super) is_firm: bool,
+    pub(super) next_at: Moment,
+    pub(super) full_at: Moment,
+}
 
 #[derive(Debug)]
 enum Count {
@@ -23,6 +37,8 @@ pub(in crate::learner) struct Follower {
     /// The reset of the last reading, and the acceptances after it that reported nothing.
     stale_at: Moment,
     unreported: u8,
+    /// Whether it has been said to be spent, and has had little since.
+    is_known_spent: bool,
 }
 
 impl Follower {
@@ -35,6 +51,7 @@ impl Follower {
             count,
             stale_at: Moment::START,
             unreported: 0,
+            is_known_spent: false,
         }
     }
 
@@ -59,6 +76,71 @@ impl Follower {
             Count::Requests(quota) => quota.reset_at(),
             Count::Cost(budget) => budget.reset_at(),
         }
+    }
+
+    fn level(&self, now: Moment) -> Option<(Unit, Level)> {
+        match &self.count {
+            Count::Requests(quota) => Some((Unit::REQUESTS, quota.level(now)?)),
+            Count::Cost(budget) => Some((Unit::TOKENS, budget.level(now)?)),
+        }
+    }
+
+    /// `None` if it says too little to be followed.
+    pub(super) fn status(
+        &self,
+        slot: Slot,
+        sample: Traits,
+        breadth: Breadth,
+        now: Moment,
+    ) -> Option<Status> {
+        let (
+            unit,
+            Level {
+                shape,
+                left,
+                each,
+                is_firm,
+                next_at,
+                full_at,
+            },
+        ) = self.level(now)?;
+        let figure = Figure {
+            basis: Basis::Reported,
+            slot,
+            unit,
+            shape,
+            gain: 1.0,
+            left,
+            each,
+            is_firm,
+            confidence: None,
+        };
+        Some(Status {
+            sample,
+            breadth,
+            restraint: Restraint::Limit(figure),
+            next_at,
+            full_at,
+        })
+    }
+
+    /// Whether it has begun to hold calls for long. One that stays nearly spent begins only once.
+    pub(super) fn is_newly_spent(&mut self, now: Moment) -> bool {
+        let Some((
+            _,
+            Level {
+                left,
+                each,
+                next_at,
+                ..
+            },
+        )) = self.level(now)
+        else {
+            return false;
+        };
+        let is_news = next_at > now + HINT_RESOLUTION && !self.is_known_spent;
+        self.is_known_spent = is_news || (self.is_known_spent && left / 2 < each);
+        is_news
     }
 
     /// Whether it is reason enough for the rejection of an attempt of this `size`.

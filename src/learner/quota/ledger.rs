@@ -20,6 +20,9 @@ impl Ledger {
     pub(super) fn push(&mut self, stamp: Stamp, amount: f64) {
         self.sends
             .drain(..usize::from(self.sends.len() == CAPACITY));
+        // Most of a crawler's hosts are asked once.
+        self.sends
+            .reserve_exact(usize::from(self.sends.capacity() == 0));
         self.sends.push_back((stamp, self.spent));
         self.spent += amount;
     }

@@ -19,7 +19,8 @@ use self::follower::Follower;
 use super::log::Log;
 use super::{Answered, MOST_GROUPS, Traffic};
 use crate::limit::{
-    Applicant, Breadth, Group, GroupMap, Hold, Latency, Moment, Speed, Stamp, Traits,
+    Applicant, Breadth, Change, Group, GroupMap, Hold, Latency, Moment, News, Slot, Speed, Stamp,
+    Status, Traits,
 };
 use crate::signal::{Counts, Coverage, NamedQuota, Quota, Reset};
 
@@ -32,10 +33,22 @@ struct Key {
     limit: Option<NonZeroU32>,
 }
 
+impl Key {
+    /// `sample` is a request that is under it.
+    fn slot(&self, sample: &Traits) -> Slot {
+        let object = if self.owner == sample.account() {
+            0
+        } else {
+            sample.parts().object
+        };
+        Slot::of([self.name, self.limit.map_or(0, NonZeroU32::get), object].map(u64::from))
+    }
+}
+
 /// The quotas that a group of requests is under.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Cover {
-    account: Group,
+    sample: Traits,
     keys: Arc<[Key]>,
 }
 
@@ -94,14 +107,61 @@ impl Sample {
 pub(super) struct Quotas {
     /// Boxed, since a table has room for several and most origins have one.
     followers: HashMap<Key, Box<Follower>>,
-    covers: GroupMap<Cover>,
+    covers: GroupMap<Arc<Cover>>,
     /// Whether some account's requests are under different quotas.
     is_divided: bool,
     /// What the followers take between them.
     bytes: usize,
+    pub(super) news: Vec<News>,
 }
 
 impl Quotas {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.followers.is_empty()
+    }
+
+    /// Each quota, once for each group that is known to be under it.
+    pub(super) fn statuses(&self, now: Moment) -> impl Iterator<Item = Status> {
+        let is_listed = move |(group, cover): &(Group, &Arc<Cover>)| match self.is_divided {
+            true => group.breadth() != Breadth::ACCOUNT,
+            false => {
+                let account = cover.sample.group(Breadth::ACCOUNT);
+                *group == account || self.covers.get(account).is_none()
+            }
+        };
+        let covers = self.covers.iter().filter(is_listed);
+        covers.flat_map(move |(group, cover)| {
+            self.statuses_under(cover, cover.sample, group.breadth(), now)
+        })
+    }
+
+    pub(super) fn statuses_of<'a>(
+        &'a self,
+        traits: &'a Traits,
+        now: Moment,
+    ) -> impl Iterator<Item = Status> {
+        let cover = self.covers.narrowest(traits).into_iter();
+        cover.flat_map(move |(_, cover)| {
+            self.statuses_under(cover, *traits, self.group(traits).breadth(), now)
+        })
+    }
+
+    fn statuses_under<'a>(
+        &'a self,
+        cover: &'a Cover,
+        sample: Traits,
+        breadth: Breadth,
+        now: Moment,
+    ) -> impl Iterator<Item = Status> {
+        let status = move |key: &Key| {
+            self.followers
+                .get(key)?
+                .status(key.slot(&sample), sample, breadth, now)
+        };
+        cover.keys.iter().filter_map(status)
+    }
+
     #[inline]
     pub(super) fn covering<'a>(
         &'a self,
@@ -138,27 +198,34 @@ impl Quotas {
 
     /// Shows `visit` each quota that covers a request, and drops those that have lapsed.
     #[inline]
-    pub(super) fn update(&mut self, traits: &Traits, mut visit: impl FnMut(&mut Follower)) {
-        for key in self
-            .covers
-            .narrowest(traits)
-            .into_iter()
-            .flat_map(|it| &*it.1.keys)
-        {
+    pub(super) fn update(
+        &mut self,
+        traits: &Traits,
+        now: Moment,
+        mut visit: impl FnMut(&mut Follower),
+    ) {
+        let Some((group, cover)) = self.covers.narrowest(traits) else {
+            return;
+        };
+        for key in &*cover.keys {
             let Some(follower) = self.followers.get_mut(key) else {
                 continue;
             };
             self.bytes -= follower.bytes();
             visit(follower);
             match follower.has_lapsed() {
-                true => _ = self.followers.remove(key),
+                true => {
+                    let status = follower.status(key.slot(traits), *traits, group.breadth(), now);
+                    self.news.extend(status.map(|it| (Change::Dropped, it)));
+                    self.followers.remove(key);
+                }
                 false => self.bytes += follower.bytes(),
             }
         }
     }
 
-    pub(super) fn forget(&mut self, is_doomed: impl Fn(Group) -> bool) {
-        self.covers.retain(|_, cover| !is_doomed(cover.account));
+    pub(super) fn forget(&mut self, is_doomed: impl Fn(&Traits) -> bool) {
+        self.covers.retain(|_, cover| !is_doomed(&cover.sample));
         let keys = self.covers.values().flat_map(|cover| &*cover.keys);
         let kept = keys.filter_map(|key| self.followers.remove_entry(key));
         self.followers = kept.collect();
@@ -171,28 +238,32 @@ impl Quotas {
         if answer.quotas.is_empty() && self.followers.is_empty() {
             return;
         }
-        let Answered { stamp, traits, .. } = *answer;
+        let Answered {
+            stamp, traits, at, ..
+        } = *answer;
         // Silence is news only of a route that was presumed to be under the account's quotas.
         let is_presumed = |(group, _): (Group, _)| group.breadth() == Breadth::ACCOUNT;
         if answer.report.refusal.is_some() {
-            self.update(traits, |it| it.on_rejected(stamp));
+            self.update(traits, at, |it| it.on_rejected(stamp));
             if answer.quotas.is_empty() {
                 return;
             }
         } else if answer.quotas.is_empty()
             && !self.covers.narrowest(traits).is_some_and(is_presumed)
         {
-            return self.update(traits, |it| it.on_unreported(stamp));
+            return self.update(traits, at, |it| it.on_unreported(stamp));
         }
         if self.covers.len().max(self.followers.len()) >= MOST_GROUPS {
             self.covers.retain(|_, _| rand::random());
             self.forget(|_| false);
         }
-        let (keys, group) = (self.cover(answer), self.group(traits));
+        let ((keys, change), group) = (self.cover(answer), self.group(traits));
         for (key, named) in keys.iter().zip(answer.quotas) {
             let sample = Sample::new(named, answer, &traffic.latency);
             self.bytes -= self.followers.get(key).map_or(0, |it| it.bytes());
+            let mut is_new = false;
             let follower = self.followers.entry(*key).or_insert_with(|| {
+                is_new = true;
                 let mut new = Box::new(Follower::new(named.counts, &sample));
                 let unpressed = Traffic {
                     waiting: 0,
@@ -205,11 +276,19 @@ impl Quotas {
             });
             follower.read(&sample);
             self.bytes += follower.bytes();
+            let is_newly_spent = follower.is_newly_spent(at);
+            for (_, change) in [(is_new, change), (is_newly_spent, Change::Paused)]
+                .into_iter()
+                .filter(|it| it.0)
+            {
+                let status = follower.status(key.slot(traits), *traits, group.breadth(), at);
+                self.news.extend(status.map(|it| (change, it)));
+            }
         }
     }
 
-    /// Notes which quotas an answer's request is under. Returns their keys.
-    fn cover(&mut self, answer: &Answered<'_>) -> Arc<[Key]> {
+    /// Notes which quotas an answer's request is under. Returns their keys, and what any new one is.
+    fn cover(&mut self, answer: &Answered<'_>) -> (Arc<[Key]>, Change) {
         let (traits, quotas) = (answer.traits, answer.quotas);
         let coverage = quotas.iter().map(|it| match it.counts {
             Counts::Cost if traits.names_a_model() => Coverage::Object,
@@ -235,15 +314,15 @@ impl Quotas {
         let is_same = quotas.iter().map(key).eq(old_keys.iter().copied());
         let keys = match &old {
             Some((group, keys)) if is_same && *group == own => {
-                return keys.clone();
+                return (keys.clone(), Change::Learned);
             }
             Some((_, keys)) if is_same => keys.clone(),
             _ => quotas.iter().map(key).collect(),
         };
-        let cover = Cover {
-            account,
+        let cover = Arc::new(Cover {
+            sample: *traits,
             keys: keys.clone(),
-        };
+        });
         // If a route's own quotas are replaced, the server's limits have changed.
         let has_changed = old.as_ref().is_some_and(|(group, _)| *group == own);
         for stale in old_keys.iter().filter(|old| !keys.contains(old)) {
@@ -259,13 +338,23 @@ impl Quotas {
             self.is_divided |= !is_same;
         }
         self.covers.insert(own, cover);
-        keys
+        (
+            keys,
+            if has_changed {
+                Change::Changed
+            } else {
+                Change::Learned
+            },
+        )
     }
 
     #[inline]
     pub(super) fn heap_bytes(&self) -> usize {
         let table = self.followers.capacity() * size_of::<(Key, usize)>();
-        table + self.covers.heap_bytes() + self.covers.len() * size_of::<Key>() * 2 + self.bytes
+        table
+            + self.covers.heap_bytes()
+            + self.covers.len() * (size_of::<Cover>() + size_of::<Key>() * 2)
+            + self.bytes
     }
 }
 

@@ -7,11 +7,13 @@
 use std::time::Duration;
 
 use super::Sample;
+use super::follower::Level;
 use super::ledger::Ledger;
 use super::refill::Refill;
 use crate::learner::Traffic;
-use crate::limit::{Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit, Meter, Moment};
-use crate::limit::{Shape, Speed, Stamp};
+use crate::limit::{
+    Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit, Meter, Moment, Shape, Speed, Stamp,
+};
 use crate::signal::Reset;
 use crate::{Rate, Unit};
 
@@ -81,10 +83,52 @@ impl Reported {
         self.steers().then(|| speed.to_rate())
     }
 
+    fn spare(&self, now: Moment) -> f64 {
+        let refilled = self
+            .refill
+            .speed
+            .map_or(0.0, |it| it.over(now - self.latest.sent));
+        (self.latest.supply + refilled - self.ledger.spent).min(self.size)
+    }
+
+    pub(super) fn level(&self, now: Moment) -> Option<Level> {
+        let (spare, reset_at) = (self.spare(now), self.latest.reset_at);
+        let stated = self.stated.unwrap_or(0).min(u32::MAX.into()) as u32;
+        let (shape, spare, next_at, full_at) = match self.refill.speed {
+            Some(speed) => {
+                let [next_at, full_at] =
+                    [1.0, self.size].map(|level| now + speed.time_for(level - spare));
+                (
+                    Shape::Bucket(speed.to_rate().burst(self.size as u32)),
+                    spare,
+                    next_at,
+                    full_at,
+                )
+            }
+            None => {
+                let size = stated.max(self.size as u32);
+                let period = Duration::from_secs(self.period.as_secs_f64().ceil() as u64);
+                let spare = if now >= reset_at { size.into() } else { spare };
+                (
+                    Shape::Fixed(Rate::new(size, period)),
+                    spare,
+                    if spare < 1.0 { reset_at } else { now },
+                    reset_at,
+                )
+            }
+        };
+        (self.size > 0.0 && self.steers()).then_some(Level {
+            shape,
+            left: spare as u32,
+            each: 1,
+            is_firm: !self.is_brief(),
+            next_at,
+            full_at,
+        })
+    }
+
     pub(super) fn gate(&self, latency: &Latency, now: Moment) -> Gate {
-        let (latest, refill) = (self.latest, self.refill.speed);
-        let refilled = refill.map_or(0.0, |it| it.over(now - latest.sent));
-        let spare = (latest.supply + refilled - self.ledger.spent).min(self.size);
+        let (latest, refill, spare) = (self.latest, self.refill.speed, self.spare(now));
         // To spend the last of a brief quota would cost a whole second.
         let needed = if self.is_brief() && self.size > TINY {
             2.0

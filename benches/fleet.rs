@@ -1,0 +1,134 @@
+//! Governors that share a Redis, none of them told the limit. Needs redis-server.
+//!
+//! ```text
+//! cargo bench --all-features --bench fleet -- --help
+//! ```
+
+use std::time::Duration;
+
+use clap::Parser;
+use futures_util::future::join_all;
+use support::fleet::{join, run};
+use support::redis::Redis;
+use tower_retry_after::testing::{Hint, Limit, Server};
+use tower_retry_after::{Rate, RetryAfterLayer};
+
+const JOBS: u32 = 1200;
+const BUCKET: Rate = Rate::per_second(40).burst(8);
+const WINDOW: (u32, Duration) = (320, Duration::from_secs(10));
+/// A process joins after this long, with this many jobs.
+const LATE: (Duration, u32) = (Duration::from_secs(15), 60);
+
+#[derive(Parser)]
+struct Args {
+    /// The sizes of fleet to try
+    #[arg(long, value_delimiter = ',', default_value = "1,4,16,64")]
+    governors: Vec<usize>,
+    /// How often to try each. The runs of one size go side by side, each with its own store
+    #[arg(long, default_value_t = 4)]
+    runs: u64,
+    /// Try only the limiters whose name has this in it
+    #[arg(long, default_value = "")]
+    only: String,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Figures {
+    slowdown: f64,
+    rejected: f64,
+    lost: usize,
+    late_rejections: u64,
+    calls_per_second: f64,
+    store_load: f64,
+}
+
+async fn measure(
+    governors: usize,
+    (limit, ideal): (Limit, Duration),
+    hint: Hint,
+    seed: u64,
+) -> Figures {
+    let server = Server::builder().limit(limit).hint(hint).seed(seed);
+    let server = server.round_trip(Duration::from_millis(10)..=Duration::from_millis(30));
+    let (server, redis) = (server.build().unwrap(), Redis::start());
+    let layers = join(&redis, governors, RetryAfterLayer::builder).await;
+    let late = async {
+        tokio::time::sleep(LATE.0).await;
+        run(
+            &join(&redis, 1, RetryAfterLayer::builder).await,
+            &server,
+            LATE.1 as usize,
+        )
+        .await
+    };
+    let (first, late) = tokio::join!(run(&layers, &server, (JOBS - LATE.1) as usize), late);
+    let elapsed = first.elapsed.max(LATE.0 + late.elapsed).as_secs_f64();
+    Figures {
+        slowdown: elapsed / ideal.as_secs_f64(),
+        rejected: 100.0 * server.record().rejected() as f64 / f64::from(JOBS),
+        lost: first.lost + late.lost,
+        late_rejections: late.retries,
+        calls_per_second: redis.script_total("calls") as f64 / elapsed,
+        store_load: redis.script_total("usec") as f64 / elapsed / 1e4,
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if std::env::var("TRACE").is_ok() {
+        tracing_subscriber::fmt()
+            .with_timer(tracing_subscriber::fmt::time::uptime())
+            .with_ansi(false)
+            .init();
+    } // TMP
+    let args = Args::parse();
+    let bucket = (
+        Limit::bucket(BUCKET),
+        BUCKET.interval() * (JOBS - BUCKET.burst_size()),
+    );
+    let window = (
+        Limit::anchored_window(WINDOW.0, WINDOW.1),
+        WINDOW.1 * (JOBS / WINDOW.0),
+    );
+    println!(
+        "| Limiter | Governors | Time over ideal, mean and worst | Rejected, mean and worst | Lost | Late joiner's rejections | Script calls a second | Store's time |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
+    let limiters = [
+        ("Bucket, `Retry-After`", &bucket, Hint::RetryAfter),
+        ("Bucket, bare 429", &bucket, Hint::None),
+        ("Window, `Retry-After`", &window, Hint::RetryAfter),
+        ("Window, quota headers", &window, Hint::Both),
+    ];
+    for &governors in &args.governors {
+        let row = async |&(name, limiter, hint): &(&str, &(Limit, Duration), Hint)| {
+            let runs = join_all(
+                (0..args.runs).map(|seed| measure(governors, limiter.clone(), hint, seed)),
+            )
+            .await;
+            let mean = |figure: fn(&Figures) -> f64| {
+                runs.iter().map(figure).sum::<f64>() / runs.len() as f64
+            };
+            let worst = |figure: fn(&Figures) -> f64| runs.iter().map(figure).fold(0.0, f64::max);
+            format!(
+                "| {name} | {governors} | {:.2}×, {:.2}× | {:.1}%, {:.1}% | {} | {:?} | {:.0} | {:.1}% of a core |",
+                mean(|it| it.slowdown),
+                worst(|it| it.slowdown),
+                mean(|it| it.rejected),
+                worst(|it| it.rejected),
+                runs.iter().map(|it| it.lost).sum::<usize>(),
+                Vec::from_iter(runs.iter().map(|it| it.late_rejections)),
+                mean(|it| it.calls_per_second),
+                mean(|it| it.store_load),
+            )
+        };
+        let rows = join_all(
+            limiters
+                .iter()
+                .filter(|it| it.0.contains(&args.only))
+                .map(row),
+        );
+        println!("{}", rows.await.join("\n"));
+    }
+}

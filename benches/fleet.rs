@@ -76,12 +76,6 @@ async fn measure(
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    if std::env::var("TRACE").is_ok() {
-        tracing_subscriber::fmt()
-            .with_timer(tracing_subscriber::fmt::time::uptime())
-            .with_ansi(false)
-            .init();
-    } // TMP
     let args = Args::parse();
     let bucket = (
         Limit::bucket(BUCKET),

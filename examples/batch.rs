@@ -7,18 +7,22 @@
 //! ```
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Client, Response, Url};
+use tokio::signal::ctrl_c;
 use tower::{ServiceBuilder, ServiceExt};
 use tower_retry_after::testing::{Limit, Listening, Server};
-use tower_retry_after::{Error, Outcome, Rate, RetryAfterLayer, Stats};
+use tower_retry_after::{Error, Outcome, Rate, RetryAfterLayer, Scope, Snapshot, Stats};
 
 const EMBEDDED_LIMIT: Rate = Rate::per_second(100).burst(20);
 /// What the embedded batch takes at best.
@@ -44,6 +48,9 @@ struct Args {
     /// The most attempts in flight at once
     #[arg(long)]
     max_in_flight: Option<usize>,
+    /// Start from the limits in this file, if it exists, and save them there at the end
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Share the limits, through this Redis, with every copy that has the same --url
     #[cfg(feature = "redis")]
     #[arg(long, value_name = "URL", requires = "url")]
@@ -70,6 +77,14 @@ impl Args {
         }
         if let Some(max) = self.max_in_flight {
             builder = builder.max_in_flight(max);
+        }
+        if self.url.is_none() {
+            // Its port is new in each run.
+            builder = builder.scope(|_| Scope::named("the embedded server"));
+        }
+        if let Some(path) = self.state.as_ref().filter(|it| it.exists()) {
+            builder = builder
+                .restore(load(path).with_context(|| format!("cannot read {}", path.display()))?);
         }
         #[cfg(feature = "redis")]
         if let (Some(redis), Some(url)) = (&self.redis, &self.url) {
@@ -116,7 +131,20 @@ async fn main() -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let mut failures = BTreeMap::<String, u32>::new();
     let open_calls = OPEN_CALLS.max(args.max_in_flight.unwrap_or(0));
-    let mut results = stream::iter(0..jobs).map(job).buffer_unordered(open_calls);
+    let interrupted = ctrl_c()
+        .map(|it| it.expect("cannot listen for Ctrl-C"))
+        .shared();
+    let (governor, on_interrupt) = (layer.governor().clone(), interrupted.clone());
+    tokio::spawn(async move {
+        on_interrupt.await;
+        eprintln!("Closing. Press Ctrl-C again to leave the attempts in flight.");
+        drop(governor.close());
+        if ctrl_c().await.is_ok() {
+            std::process::exit(130);
+        }
+    });
+    let begun = stream::iter(0..jobs).take_until(interrupted);
+    let mut results = pin!(begun.map(job).buffer_unordered(open_calls));
     let mut next_report = Duration::ZERO;
     while let Some(result) = results.next().await {
         if let Err(reason) = result {
@@ -132,12 +160,13 @@ async fn main() -> anyhow::Result<ExitCode> {
         bar.inc(1);
     }
     bar.finish_and_clear();
+    layer.governor().close().await;
 
     let (stats, failed) = (layer.stats(), failures.values().sum::<u32>());
     let attempts = attempts.lock().unwrap();
     println!("initial requests   {}", stats.requests);
     println!("retries            {}", stats.retries);
-    println!("successes          {}", jobs - failed);
+    println!("successes          {}", stats.requests - u64::from(failed));
     println!("final failures     {failed}");
     for (reason, count) in &failures {
         println!("  {count} × {reason}");
@@ -146,7 +175,28 @@ async fn main() -> anyhow::Result<ExitCode> {
     println!("spacing of starts  {}", attempts.spacing());
     println!("peak concurrency   {}", attempts.peak);
     println!("elapsed            {:.1?}", started.elapsed());
-    Ok(ExitCode::from(u8::from(failed > 0)))
+    let snapshot = layer.governor().snapshot();
+    println!("\n{snapshot}");
+    if let Some(path) = &args.state {
+        save(path, &snapshot).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(ExitCode::from(u8::from(
+        failed > 0 || stats.requests < jobs.into(),
+    )))
+}
+
+fn load(path: &Path) -> anyhow::Result<Snapshot> {
+    Ok(serde_json::from_str(
+        fs::read_to_string(path)?.trim_start_matches('\u{feff}'),
+    )?)
+}
+
+/// Replaces the file in one step, so that no run finds half of it.
+fn save(path: &Path, snapshot: &Snapshot) -> anyhow::Result<()> {
+    let file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
+    serde_json::to_writer_pretty(&file, snapshot)?;
+    file.persist(path)?;
+    Ok(())
 }
 
 fn parse_url(text: &str) -> anyhow::Result<Url> {

@@ -61,7 +61,10 @@ async fn main() -> anyhow::Result<()> {
 
     let rejected = server.record().rejected();
     let calls = layer.stats().requests;
-    println!("{calls} calls, {rejected} rejections");
+    println!(
+        "{calls} calls, {rejected} rejections\n\n{}",
+        layer.governor().snapshot()
+    );
     ensure!(rejected <= 3, "the limits were not found");
     Ok(())
 }

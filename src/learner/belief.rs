@@ -37,7 +37,7 @@ pub(super) struct Belief {
     pub(super) doubt: Doubt,
     /// `Reported` if it stands in for a quota from an earlier run, until the server reports that again.
     pub(super) basis: Basis,
-    /// It changes with the figure, so other processes count against this very limit or not at all.
+    /// It is new with each fit.
     pub(super) slot: Slot,
     /// The rejection that it was fitted to, that attempt's traits, and the last attempt of the fit.
     pub(super) rejection: Number,
@@ -141,6 +141,9 @@ impl Belief {
             }
         }
         self.rejection = block.first;
+        self.slot = self
+            .slot
+            .and((block.began - Moment::START).as_nanos() as u64);
         (self.seen_up_to, self.last_sent) = log
             .last()
             .map_or((block.first, block.began), |it| (it.number, it.sent));
@@ -250,6 +253,13 @@ impl Belief {
             self.pressed_at = now;
         }
         stands
+    }
+
+    /// Takes in the acceptance of another process's attempt. It tried the limit as one of ours would have.
+    pub(super) fn on_peer_accepted(&mut self) {
+        if self.has_queued && !self.is_window() {
+            self.doubt.on_tried(1.0);
+        }
     }
 
     pub(super) fn on_answer(&mut self, sent: Moment) {

@@ -1,8 +1,9 @@
 //! What a learner shows of its limits and attempts, and takes in from elsewhere.
 
+use super::belief::Belief;
 use super::log::Sender;
 use super::{Learner, Traffic};
-use crate::limit::{Attempts, Basis, Findings, Group, Moment, News, Number, Status, Traits};
+use crate::limit::{Attempts, Basis, Fate, Findings, Group, Moment, News, Number, Status, Traits};
 
 impl Learner {
     /// Whether it has ever had a limit to show.
@@ -91,6 +92,11 @@ impl Learner {
     }
 
     pub(crate) fn import(&mut self, attempts: impl Iterator<Item = Attempts>, now: Moment) {
-        self.log.merge(attempts, now);
+        let count = |it: &Attempts| {
+            if let Some(learned) = self.learned.as_mut().filter(|_| it.fate == Fate::Accepted) {
+                learned.for_each(&it.traits, Belief::on_peer_accepted);
+            }
+        };
+        self.log.merge(attempts.inspect(count), now);
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Question {
     pub(super) precedent: Option<Breadth>,
     pub(super) latency: Latency,
     pub(super) now: Moment,
+    /// The end of its pause, if that is still to come.
+    pub(super) paused_until: Moment,
 }
 
 #[derive(Debug)]
@@ -174,7 +176,8 @@ impl Question {
         block.open_by = block
             .open_by
             .min(known_by)
-            .min(block.closed_until + silence);
+            .min(block.closed_until + silence)
+            .max(self.paused_until.min(block.began + block.hint));
         Some((block, place))
     }
 
@@ -272,6 +275,7 @@ mod tests {
                     precedent,
                     latency,
                     now,
+                    paused_until: Moment::START,
                 };
                 return question.answer().fit.unwrap();
             }

@@ -10,18 +10,20 @@ use super::log::{Entry, Log};
 use super::noise::{Cause, Demand, Noise, Purpose};
 use super::{Extent, MOST_GROUPS, Traffic};
 use crate::limit::{
-    Applicant, Basis, Breadth, Change, Gate, Group, GroupMap, Hold, Latency, Moment, News, Number,
-    Stamp, Status, Support, Ticket, Traits,
+    Applicant, Basis, Breadth, Change, Gate, Group, GroupMap, Hold, Moment, News, Number, Stamp,
+    Status, Support, Ticket, Traits,
 };
 
 const LIMITS_PER_GROUP: usize = 3;
 /// An object's limit is lent to the objects of this many of its route's latest rejections.
 const SIBLINGS: usize = 64;
-/// A URL that is rejected twice, with this many acceptances and no other rejection between, is
+/// A URL that is rejected twice, with this many acceptances of others and nothing else between, is
 /// refused for its own sake.
 const SINGLED_OUT: u32 = 12;
 /// Attempts wait this long at most for a fit.
 const LONGEST_FIT: Duration = Duration::from_millis(50);
+/// Other processes go on for this long before they obey a new limit, so a rejection then is old news.
+const SPREADS_WITHIN: Duration = Duration::from_millis(60);
 /// A run begins with all its calls at once.
 const SETTLING: Duration = Duration::from_secs(1);
 /// Rejections that are put down to chance are reviewed after this many, and then ever less often.
@@ -132,8 +134,9 @@ impl Learned {
         // Whoever found it had seen the same rejections.
         let mut rejections = log.entries.iter().rev().filter(|it| it.is_rejected());
         if let Some(last) = rejections.find(|it| belief.extent.covers(&it.traits)) {
-            (belief.rejection, belief.seen_up_to) = (last.number, Number::at(now));
+            belief.rejection = last.number;
         }
+        belief.seen_up_to = Number::at(now + SPREADS_WITHIN);
         (self.usual_backlog, self.settles_at) = (traffic.backlog, now + SETTLING);
         self.insert(belief, now);
         self.bytes += size_of::<(Group, Belief)>();
@@ -221,8 +224,10 @@ impl Learned {
         let Some(at) = before.iter().rposition(|entry| entry.is_rejected()) else {
             return false;
         };
-        let (earlier, between) = (before[at], before[at + 1..].iter().map(|it| it.count));
-        let is_alone = earlier.traits == *traits && between.sum::<u32>() >= SINGLED_OUT;
+        let (earlier, between) = (before[at], &before[at + 1..]);
+        let is_alone = earlier.traits == *traits
+            && between.iter().all(|it| it.traits != *traits)
+            && between.iter().map(|it| it.count).sum::<u32>() >= SINGLED_OUT;
         let is_alone = is_alone && !self.covering(traits).any(Belief::has_shape);
         if is_alone {
             log.remove(earlier.number);
@@ -327,7 +332,7 @@ impl Learned {
             return Support::Guess;
         }
         if is_review || fit.is_timed() || (is_likely && fit.explained.len() > 2) {
-            self.enforce(fit, traits, log, &traffic.latency, now);
+            self.enforce(fit, traits, log, traffic, now);
         }
         self.usual_backlog = traffic.backlog;
         if is_likely {
@@ -338,7 +343,7 @@ impl Learned {
     }
 
     /// Puts a fit into force, in place of the limits that failed at its block or that it explains too.
-    fn enforce(&mut self, fit: &Fit, traits: &Traits, log: &Log, latency: &Latency, now: Moment) {
+    fn enforce(&mut self, fit: &Fit, traits: &Traits, log: &Log, traffic: &Traffic, now: Moment) {
         let has_failed = |old: &Belief| old.has_failed_at(&fit.block);
         let is_explained = |old: &Belief| fit.explains(old.rejection);
         // If the fit bears one limit out, the others are not to blame.
@@ -349,7 +354,7 @@ impl Learned {
         };
         let mut own = self.beliefs.get(fit.observed).into_iter().flatten();
         let old = own.rfind(|old| !stays(old));
-        let estimate = Estimate::new(fit, old, latency, self.noise.demand);
+        let estimate = Estimate::new(fit, old, &traffic.latency, self.noise.demand);
         self.retain(traits, now, |old| stays(old));
         let belief = Belief::new(
             estimate,
@@ -358,8 +363,9 @@ impl Learned {
             fit.group.breadth(),
         );
         let mut belief = belief.after(&fit.block, fit.best.model, &log.entries);
-        // A fit that is made before its pause ends is not made again then.
-        belief.seen_up_to = belief.seen_up_to.max(fit.block.numbers().end().successor());
+        if traffic.peers > 0 {
+            belief.seen_up_to = Number::at(now + SPREADS_WITHIN);
+        }
         self.insert(belief, now);
         if estimate.support > Support::Guess && fit.group.breadth() == Breadth::OBJECT {
             self.lend(estimate.borrowed(), fit, traits, &log.entries, now);

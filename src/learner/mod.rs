@@ -269,10 +269,15 @@ impl Learner {
     pub(crate) fn ask_early(
         &mut self,
         rejected: Number,
+        paused_until: Moment,
         latency: &Latency,
         now: Moment,
     ) -> Option<Question> {
-        self.ask(Occasion::Block, (rejected, rejected), latency, now)
+        let question = self.ask(Occasion::Block, (rejected, rejected), latency, now)?;
+        Some(Question {
+            paused_until,
+            ..question
+        })
     }
 
     fn ask(
@@ -301,6 +306,7 @@ impl Learner {
             precedent: learned.precedent,
             latency: *latency,
             now,
+            paused_until: Moment::START,
         })
     }
 

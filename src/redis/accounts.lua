@@ -117,7 +117,7 @@ for i = 1, number() do
   order.interval, order.size, order.owed, order.spent = number(), number(), number(), number()
   local basis = text()
   order.correction, order.amount = number(), number()
-  local count, may_wait = number(), number() == 1
+  local count, horizon = number(), number()
   order.is_word = basis == 'reported'
   if basis == 'stated' then order.interval = order.interval * stretch * (#others + 1) / ticketed end
 
@@ -127,7 +127,7 @@ for i = 1, number() do
   kind.prime(meter, order)
   local follows, times = meter.last, {}
   local first = min(max(now, kind.opens(meter, order)), LAST)
-  while #times < count and (may_wait or first <= now + SLACK) do
+  while #times < count and first <= now + horizon do
     local at = ceil(min(max(now, kind.opens(meter, order)), LAST))
     if at > first + batch then break end
     kind.take(meter, order, at, order.amount)

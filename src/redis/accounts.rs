@@ -70,12 +70,18 @@ impl Accounts {
         ask: &AccountsAsk,
         answer: &AccountsAnswer,
         clock: StoreClock,
-        sent: Moment,
+        (sent, was_busy): (Moment, bool),
     ) {
         self.board.settle(&answer.boards, clock);
         self.tickets.is_cut_off = false;
         self.tickets.settle(&ask.orders, &answer.sales, clock);
-        (self.busy_peers, self.heard_at) = (answer.busy_peers, sent);
+        // What makes an idle process busy may well do the same to the rest.
+        self.busy_peers = if was_busy {
+            answer.busy_peers
+        } else {
+            self.tickets.members - 1
+        };
+        self.heard_at = sent;
     }
 }
 

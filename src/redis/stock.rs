@@ -177,8 +177,12 @@ impl Stock {
         self.tokens.settle(&ask.tokens, &answer.tokens, clock);
         self.permits.settle(answer.permits);
         self.accounts.tickets.members = self.fleet.members();
-        self.accounts
-            .settle(&ask.accounts, &answer.accounts, clock, ask.sent);
+        self.accounts.settle(
+            &ask.accounts,
+            &answer.accounts,
+            clock,
+            (ask.sent, ask.is_busy),
+        );
 
         // The first answer includes connecting and loading the script.
         if self.contact == Contact::Joined {

@@ -11,11 +11,12 @@ use foldhash::{HashMap, HashSet};
 
 use super::clock::StoreClock;
 use super::wire::{Order, Sale};
-use crate::Rate;
 use crate::governor::supply::Booking;
 use crate::limit::{
-    Depth, Figure, Gate, Group, Limit, Meter, Moment, Patience, ScopeKey, Shape, Slot, Ticket,
+    Depth, Figure, Gate, Group, HINT_RESOLUTION, Limit, Meter, Moment, Patience, ScopeKey, Shape,
+    Slot, Support, TIMER_SLACK, Ticket,
 };
+use crate::{Basis, Rate};
 
 /// A ticket may be used this late, or by a quarter of the time that its limit takes to fill.
 const LIFE: Duration = Duration::from_millis(50);
@@ -24,6 +25,8 @@ const CLAIMED_LIFE: Duration = Duration::from_secs(60);
 /// A batch is for this long, besides a share of the burst, and has no more tickets than this.
 const BATCH: Duration = Duration::from_millis(15);
 const LARGEST_BATCH: u32 = 1024;
+/// A guess soon speeds up, so tickets at its speed are bought no further ahead than this.
+const GUESSED_AHEAD: Duration = Duration::from_millis(250);
 /// The most limits that one call orders tickets for.
 const MOST_ORDERS: usize = 256;
 
@@ -37,13 +40,13 @@ struct Booth {
     tickets: VecDeque<(Ticket, u32)>,
     /// How much of that an attempt is waiting with.
     claimed: u32,
-    /// The amount and the count of the tickets to order, and whether later ones will do.
-    wanted: Option<(u32, u32, Patience)>,
+    /// The amount and the count of the tickets to order, and how far ahead they may be.
+    wanted: Option<(u32, u32, Duration)>,
     is_ordered: bool,
     /// The size of the last batch, less what expired unused.
     batch: u32,
     correction: i64,
-    /// The store had nothing before this, for a call that may not wait.
+    /// When to ask again, if the store had nothing soon enough.
     sold_out_until: Moment,
     /// This process's share of the limit, when the store cannot sell it.
     share: Option<Box<Meter>>,
@@ -51,7 +54,29 @@ struct Booth {
 
 impl Booking {
     fn key(&self) -> Key {
-        (self.scope, self.status.slot())
+        // A bucket that is learned anew is still in debt. A window's count comes with the fit.
+        let is_bucket =
+            |it: &Figure| it.basis == Basis::Learned && matches!(it.shape, Shape::Bucket(_));
+        match self.status.figure().is_some_and(is_bucket) {
+            true => (
+                self.scope,
+                Slot::of([self.status.sample.part(self.status.breadth)]),
+            ),
+            false => (self.scope, self.status.slot()),
+        }
+    }
+
+    /// How far ahead a ticket is of use.
+    fn horizon(&self, patience: Patience) -> Duration {
+        let is_guess = |it: &Figure| {
+            matches!(it.shape, Shape::Bucket(_))
+                && it.confidence.is_some_and(|it| it.support == Support::Guess)
+        };
+        match patience {
+            Patience::FailFast => TIMER_SLACK,
+            Patience::Wait if self.status.figure().is_some_and(is_guess) => GUESSED_AHEAD,
+            Patience::Wait => Duration::MAX,
+        }
     }
 
     fn limit(&self) -> Option<(&Figure, Shape, Rate)> {
@@ -177,7 +202,10 @@ impl Tickets {
             sold_out_until: Moment::START,
             share: None,
         });
-        booth.booking = *booking;
+        if mem::replace(&mut booth.booking, *booking).status.slot() != booking.status.slot() {
+            // They were sold at a speed that has since been rejected.
+            booth.tickets.clear();
+        }
         booth
     }
 
@@ -207,13 +235,14 @@ impl Tickets {
             return Some(Ticket { at, follows: at });
         }
         booth.expire(now);
+        let horizon = booking.horizon(patience);
         booth.claimed = booking.amount;
         let lacking = match booth.cover(booking.amount) {
             Ok(ticket) => return Some(ticket),
-            Err(_) if patience == Patience::FailFast && booth.sold_out_until > now => {
+            Err(_) if horizon < Duration::MAX && booth.sold_out_until > now => {
                 return Some(Ticket {
                     at: booth.sold_out_until,
-                    follows: now,
+                    follows: booth.sold_out_until,
                 });
             }
             Err(lacking) => lacking,
@@ -226,14 +255,8 @@ impl Tickets {
             let most = fair
                 .min(2 * booth.batch)
                 .min(waiting.try_into().unwrap_or(u32::MAX));
-            let patience = booth.wanted.map_or(patience, |it| {
-                if it.2 == Patience::Wait {
-                    it.2
-                } else {
-                    patience
-                }
-            });
-            booth.wanted = Some((lacking, most.clamp(1, LARGEST_BATCH), patience));
+            let horizon = booth.wanted.map_or(horizon, |it| it.2.max(horizon));
+            booth.wanted = Some((lacking, most.clamp(1, LARGEST_BATCH), horizon));
             self.unsent.insert(booking.key());
             self.is_urgent = true;
         }
@@ -325,7 +348,12 @@ impl Tickets {
         let order = |key: Key| {
             let booth = self.booths.get_mut(&key)?;
             let (alias, (figure, shape, rate)) = (booth.booking.alias?, booth.booking.limit()?);
-            let (amount, count, patience) = booth.wanted.take().unwrap_or_default();
+            let (amount, count, horizon) = booth.wanted.take().unwrap_or_default();
+            let owed = booth.booking.status.full_at - now;
+            // A reset is rounded up, so in its last second another process may be in the next window.
+            let is_stale = figure.basis == Basis::Reported
+                && matches!(shape, Shape::Fixed(_))
+                && owed <= HINT_RESOLUTION;
             booth.is_ordered = true;
             self.ordered.push(key);
             Some(Order {
@@ -333,13 +361,13 @@ impl Tickets {
                 shape,
                 interval: rate.interval(),
                 size: size(shape, rate),
-                owed: booth.booking.status.full_at - now,
+                owed: if is_stale { Duration::ZERO } else { owed },
                 spent: size(shape, rate).saturating_sub(figure.left),
                 basis: figure.basis,
                 correction: mem::take(&mut booth.correction),
                 amount,
                 count,
-                patience,
+                horizon,
             })
         };
         keys.into_iter().filter_map(order).collect()
@@ -361,8 +389,14 @@ impl Tickets {
                 ));
             }
             if order.count > 0 {
-                (booth.batch, booth.sold_out_until) =
-                    (sale.times.len() as u32, clock.moment(sale.opens));
+                // Processes that were turned away together come back apart.
+                let lead = || order.horizon.min(GUESSED_AHEAD).mul_f64(rand::random());
+                booth.batch = sale.times.len() as u32;
+                booth.sold_out_until = if sale.times.is_empty() {
+                    clock.moment(sale.opens) - lead().saturating_sub(TIMER_SLACK)
+                } else {
+                    Moment::START
+                };
             }
         }
         self.close_orders();

@@ -6,7 +6,7 @@ use redis::{Cmd, ErrorKind, RedisResult, Value};
 
 use super::clock::{StoreTime, micros};
 use super::pauses::Tag;
-use crate::limit::{Moment, Patience, Shape};
+use crate::limit::{Moment, Shape};
 use crate::{Basis, Rate, Unit};
 
 #[derive(Debug)]
@@ -114,7 +114,8 @@ pub(super) struct Order {
     pub(super) correction: i64,
     pub(super) amount: u32,
     pub(super) count: u32,
-    pub(super) patience: Patience,
+    /// None is sold if the first would be further ahead.
+    pub(super) horizon: Duration,
 }
 
 impl AccountsAsk {
@@ -140,7 +141,7 @@ impl AccountsAsk {
             command
                 .arg(order.correction)
                 .arg(&[order.amount, order.count]);
-            command.arg(order.patience == Patience::Wait);
+            command.arg(micros(order.horizon));
         }
     }
 }

@@ -189,3 +189,27 @@ fn a_scope_that_has_run_for_ten_minutes_recovers_from_an_outage() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_url_in_a_stated_scope_has_its_limit_learned() {
+    use tower::{Layer, ServiceExt};
+    use tower_retry_after::testing::{Limit, Server};
+    use tower_retry_after::{Rate, RetryAfterLayer, Scope};
+
+    let server = Server::builder().limit(Limit::bucket(Rate::per_second(100).burst(20)));
+    let work = std::time::Duration::from_millis(20);
+    let server = server.work(work..=work * 2).build().unwrap();
+    let layer = RetryAfterLayer::builder()
+        .scope(|_| Scope::named("api"))
+        .build()
+        .unwrap();
+    let (service, began) = (layer.layer(server.clone()), tokio::time::Instant::now());
+    let call = |_| tokio::spawn(service.clone().oneshot(http::Request::new(String::new())));
+    futures_util::future::join_all((0..2000).map(call)).await;
+    let (record, took) = (server.record(), began.elapsed().as_secs());
+    assert!(
+        record.accepted() == 2000 && record.rejected() <= 40 && took <= 25,
+        "{} in {took}",
+        record.rejected()
+    );
+}

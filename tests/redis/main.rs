@@ -6,6 +6,7 @@
 mod api;
 mod connections;
 mod keys;
+mod learning;
 mod outages;
 mod processes;
 mod rejoining;

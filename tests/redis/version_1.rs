@@ -98,3 +98,15 @@ async fn it_can_read_ours() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn its_even_share_of_a_scopes_rate_is_left_to_it() {
+    let (redis, api) = (Redis::start(), Api::new());
+    exchange(&redis, 0, &[]);
+    let each = tower_retry_after::Limits::default().rate(Rate::per_second(50));
+    let layers = [join(&redis, stated().per_scope(each)).await];
+    let began = tokio::time::Instant::now();
+    all_succeed(api.batch(&layers, "/", 10)).await;
+    api.assert_paced(began, ms(40), 1);
+}

@@ -164,6 +164,10 @@ impl Pauses {
                 if !pause.is_suspected() && (is_apt || pause.until <= rejection.stamp.sent) {
                     is_taken_in |= is_apt && group.breadth() != Breadth::RESOURCE;
                     pause.add(rejection);
+                    if extent != Extent::Nobody {
+                        // There is now something to learn from it.
+                        pause.standing = Standing::Certain;
+                    }
                     return is_apt;
                 }
                 true

@@ -8,7 +8,7 @@ use crate::governor::admission::{Admission, Claim, Deadline, Place, Stage, Subje
 use crate::governor::lines::Standing;
 use crate::governor::origin::Answer;
 use crate::governor::scopes::ScopeId;
-use crate::learner::Finding;
+use crate::learner::{Finding, Question};
 use crate::limit::{Change, HINT_RESOLUTION, Moment, News};
 
 /// What follows an attempt's answer.
@@ -58,12 +58,7 @@ impl Queue {
         }
         let answer = answer.map(|answer| origin.heed(*answer));
         let answer = answer.as_ref();
-        if let Some(question) =
-            origin.on_answer(stamp, subject, (answer, &quotas), &self.settings, now)
-        {
-            state.users += 1;
-            self.errands.questions.push((scope, question));
-        }
+        let question = origin.on_answer(stamp, subject, (answer, &quotas), &self.settings, now);
         self.totals.successes += u64::from(then != Afterwards::Undecided);
         if then == Afterwards::SucceedKeepingPermit {
             admission.stage = Stage::Streaming;
@@ -74,6 +69,7 @@ impl Queue {
         }
         let origin = state.origin;
         self.scopes.recount(origin);
+        self.pose(scope, question, now);
         let mut paused = None;
         if let Some(answer) = answer.filter(|answer| answer.report.speaks_of_limits()) {
             paused = self.scopes[origin]
@@ -141,6 +137,15 @@ impl Queue {
                 // Any of the scope's lines may have waiters that can no longer go in time.
                 self.refile(self.lines.of_scope(id), now);
             }
+        }
+    }
+
+    /// Has a fit made, if there is a `question`.
+    #[inline]
+    pub(super) fn pose(&mut self, id: ScopeId, question: Option<Question>, now: Moment) {
+        if let Some(question) = question.filter(|_| !self.defers_fit(id, now)) {
+            self.scopes[id].users += 1;
+            self.errands.questions.push((id, question));
         }
     }
 

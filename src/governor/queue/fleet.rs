@@ -26,7 +26,7 @@ const RETOLD_AFTER: Duration = Duration::from_secs(30);
 /// An attempt is told this soon.
 const TOLD_WITHIN: Duration = Duration::from_millis(30);
 /// The others' attempts are waited for this long before a rejection is fitted.
-const FITTED_AFTER: Duration = Duration::from_millis(150);
+const FITTED_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub(super) struct Fleet {
@@ -83,6 +83,21 @@ impl Queue {
         }
         self.watch(id, alias, now);
         self.tell_soon(id, now);
+    }
+
+    /// Whether a scope's next fit is left until the others' attempts have been heard.
+    pub(super) fn defers_fit(&mut self, id: ScopeId, now: Moment) -> bool {
+        let due = self
+            .fleet
+            .fits
+            .get_mut(&self.scopes[id].scope)
+            .map(|(_, due)| {
+                *due = (now + TOLD_WITHIN + TOLD_WITHIN / 2).min(*due);
+                *due
+            });
+        due.zip(self.store(id))
+            .map(|(due, (store, _))| store.call_by(due))
+            .is_some()
     }
 
     /// Tells the others of the limits on the group of `status`, as they now are.
@@ -200,13 +215,10 @@ impl Queue {
                 continue;
             };
             let (state, origin) = self.scopes.with_origin(id);
-            let learner = origin.learner.as_mut().filter(|_| state.paused_until > now);
-            if let Some(question) =
-                learner.and_then(|it| it.ask_early(rejection, &origin.traffic.latency, now))
-            {
-                state.users += 1;
-                self.errands.questions.push((id, question));
-            }
+            let question = origin.learner.as_mut().and_then(|it| {
+                it.ask_early(rejection, state.paused_until, &origin.traffic.latency, now)
+            });
+            self.pose(id, question, now);
         }
         let scopes = woken.into_iter().filter_map(|it| self.scopes.find(it));
         self.refile(

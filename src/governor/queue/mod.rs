@@ -262,11 +262,9 @@ impl Queue {
             Some(_) => self.shared_hold(id, subject, claim, peers, now),
             None => (Hold::NONE, Ticket::default()),
         };
+        let question = self.scopes.with_origin(id).1.presume(&subject.traits, now);
+        self.pose(id, question, now);
         let (state, origin) = self.scopes.with_origin(id);
-        if let Some(question) = origin.presume(&subject.traits, now) {
-            state.users += 1;
-            self.errands.questions.push((id, question));
-        }
         let applicant = Applicant {
             traits: &subject.traits,
             depth: claim.depth,

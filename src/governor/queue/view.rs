@@ -127,11 +127,12 @@ impl Queue {
         }
     }
 
-    /// Asks a call for its caption, if its request is limited and there are no words for it.
+    /// Asks a call for its caption, if there are no words for its request, and that is limited or may be
+    /// found to be by another process.
     #[inline]
     pub(super) fn ask_for_caption(&self, id: ScopeId, admission: &mut Admission) {
         let state = &self.scopes[id];
-        let lacks = match self.scopes[state.origin].is_restrained() {
+        let lacks = match self.scopes[state.origin].is_restrained() || self.supply.is_some() {
             true => state.title.is_none() || !self.captions.knows(&admission.subject.traits),
             false => state.title.is_none() && !state.meters.is_empty(),
         };

@@ -92,9 +92,13 @@ impl Error {
 
     /// Takes the inner service's error, if there is one.
     pub fn into_inner(self) -> Option<BoxError> {
+        self.take_inner().ok()
+    }
+
+    pub(crate) fn take_inner(self) -> Result<BoxError, Self> {
         match self.0.cause {
-            Cause::Inner(error) => Some(error),
-            _ => None,
+            Cause::Inner(error) => Ok(error),
+            _ => Err(self),
         }
     }
 }

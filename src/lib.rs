@@ -1,9 +1,8 @@
 //! Tower middleware for rate-limited HTTP APIs.
 //!
-//! On a 429 or a 503, [`RetryAfterLayer`] reads the server's hint, drains the body, waits its turn
-//! at a shared [`Governor`], and sends the request again with the same idempotency key, all under
-//! one deadline. It learns the server's limit by itself, so a batch finishes in nearly the ideal
-//! time with almost no rejections.
+//! When a server answers 429 or 503, [`RetryAfterLayer`] waits for as long as the server asks, and sends the
+//! request again with the same idempotency key. It also learns the server's limit, and paces all your
+//! requests to it, so a batch finishes in nearly the ideal time with almost no rejections.
 //!
 //! ```
 //! use http::{Request, Response};
@@ -24,12 +23,16 @@
 //! # }
 //! ```
 //!
-//! tower's own `Retry` decides for one request at a time. Here a rejection also holds back every
-//! other call with the same origin and credential. When the layer gives up, the caller gets the
-//! server's last response, with an [`Outcome`] in its extensions, so `Ok` does not mean success.
+//! tower's own `Retry` decides for one request at a time. Here all requests wait in one queue, the
+//! [`Governor`], so a rejection also holds back the others that would meet the same limit. When the layer
+//! gives up, the caller gets the server's last response, with an [`Outcome`] in its extensions. So `Ok` does
+//! not mean success.
 //!
-//! [`Builder`] has the layer's settings, and [`RequestOptions`] those for one request. The layer
-//! needs a tokio runtime with its timer enabled. The manual is in the `docs` folder of the source.
+//! [`Builder`] has the layer's settings, and [`RequestOptions`] those for one request. The layer needs a
+//! tokio runtime with its timer enabled.
+//!
+//! **Start with the [`manual`]**, whose [guide](manual::guide) explains the ideas, and whose page on
+//! [clients](manual::clients) shows how to attach the layer to reqwest, hyper, axum or an SDK.
 //!
 //! # Features
 //!
@@ -46,6 +49,8 @@
 //! | `metrics` | Counters and gauges through the `metrics` crate |
 //! | `server` | A layer that sends good 429s |
 //! | `testing` | A simulated rate-limited server |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod adapters;
 mod alarm;
@@ -80,6 +85,7 @@ pub mod testing;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisOptions, RedisSource};
+pub use adapters::any_service::{Adapter, AdapterLayer};
 pub use builder::Builder;
 pub use call::ResponseFuture;
 pub use config_error::ConfigError;
@@ -95,41 +101,20 @@ pub use policy::classify::{Answer, Verdict};
 pub use policy::idempotency::KeyStyle;
 pub use replay::{HttpRequest, HttpResponse, ReplayBody};
 pub use request_head::RequestHead;
-pub use service::RetryAfter;
+pub use service::{CloneService, RetryAfter};
 pub use stop_reason::StopReason;
 
-/// Compiles the code in the README and the manual.
-#[cfg(all(
-    doctest,
-    feature = "axum",
-    feature = "metrics",
-    feature = "redis",
-    feature = "reqwest-middleware",
-    feature = "server",
-    feature = "testing"
+// Its examples need every feature.
+#[cfg(any(
+    all(doc, not(doctest)),
+    all(
+        doctest,
+        feature = "axum",
+        feature = "metrics",
+        feature = "redis",
+        feature = "reqwest-middleware",
+        feature = "server",
+        feature = "testing"
+    )
 ))]
-mod manual {
-    macro_rules! pages {
-        ($($page:ident),*) => {$(
-            #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
-            mod $page {}
-        )*};
-    }
-
-    #[doc = include_str!("../README.md")]
-    mod readme {}
-
-    pages!(
-        clients,
-        guide,
-        headers,
-        learning,
-        migrating,
-        observability,
-        planning,
-        redis,
-        server,
-        testing,
-        troubleshooting
-    );
-}
+pub mod manual;

@@ -54,9 +54,19 @@ impl<S> RetryAfter<S> {
     }
 }
 
+/// Any service that is `Clone`. The trait exists to say what to do about one that is not.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not `Clone`, and each call needs a copy of the inner service",
+    note = "use `RetryAfterLayer::default().buffering()`, or `.streaming(..)` for a body that cannot be made from `Bytes`"
+)]
+pub trait CloneService: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> CloneService for S {}
+
 impl<S, Req> Service<Req> for RetryAfter<S>
 where
-    S: Service<Req> + Clone,
+    S: Service<Req> + CloneService,
     S::Response: HttpResponse,
     S::Error: Into<BoxError>,
     Req: HttpRequest,

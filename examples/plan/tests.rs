@@ -50,7 +50,7 @@ fn a_queue_gives_its_time_floor_and_fit() {
 
 #[test]
 fn the_manual_shows_the_real_output() {
-    let manual = include_str!("../../docs/planning.md");
+    let manual = include_str!("../../docs/testing.md");
     let shown: Vec<_> = manual
         .split("$ cargo run --example plan -- ")
         .skip(1)

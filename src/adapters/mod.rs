@@ -1,5 +1,6 @@
 //! Conversions to and from other crates' types. No policy lives here.
 
+pub(crate) mod any_service;
 #[cfg(feature = "axum")]
 mod axum;
 #[cfg(feature = "reqwest")]

@@ -1,5 +1,6 @@
 //! From an attempt's result to the next wait.
 
+use std::any::type_name;
 use std::time::Duration;
 
 use http::header::CONTENT_LENGTH;
@@ -49,7 +50,11 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
         if response.has_no_body() || self.is_hopeless(&judgement) && !is_json(response.headers()) {
             judgement.evidence = Evidence::Enough;
         }
-        if judgement.evidence == Evidence::Enough || !can_resume::<Res>() {
+        if judgement.evidence == Evidence::Enough {
+            return self.settle(response, judgement);
+        }
+        if !can_resume::<Res>() {
+            (self.layer.0.observers).warn_unread(response.status(), type_name::<Res::Body>());
             return self.settle(response, judgement);
         }
         self.look_inside(response, judgement)

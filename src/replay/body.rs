@@ -17,9 +17,11 @@ pub(crate) type Maker<T> = Box<dyn Fn() -> Option<T> + Send + Sync>;
 
 /// A request body that the layer knows how to send again.
 ///
-/// It is implemented for the in-memory bodies, for boxed bodies, and, with their features, for the
-/// bodies of axum and reqwest. Box any other stream, such as hyper's `Incoming`, and it is recorded
-/// as it is sent. For an in-memory body of your own, implement it:
+/// **If the compiler says that an SDK's body lacks it**, add [`buffering`](crate::RetryAfterLayer::buffering)
+/// or [`streaming`](crate::RetryAfterLayer::streaming) to the layer.
+///
+/// It is implemented for the in-memory bodies, for boxed bodies, and, with their features, for the bodies of
+/// axum and reqwest. For an in-memory body of your own, implement it:
 ///
 /// ```
 /// #[derive(Clone)]
@@ -37,7 +39,9 @@ pub(crate) type Maker<T> = Box<dyn Fn() -> Option<T> + Send + Sync>;
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a request body that can be replayed",
-    note = "box a streamed body with `http_body_util::BodyExt::boxed`, or implement `ReplayBody`"
+    note = "if it can be made from `Bytes`, as kube's and octocrab's can, use `RetryAfterLayer::default().buffering()`",
+    note = "if a function makes it from a stream, name that, as in `RetryAfterLayer::default().streaming(tonic::body::Body::new)`",
+    note = "if the service takes a boxed body, use `RetryAfterLayer::default().streaming(std::convert::identity)`"
 )]
 pub trait ReplayBody: Sized + 'static {
     /// A copy of the body, if it is in memory. With `None` the request is sent once.

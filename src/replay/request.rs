@@ -20,6 +20,11 @@ pub enum Identity<'a> {
 /// A request that the layer can send: `http::Request` with a [`ReplayBody`], or `reqwest::Request`.
 ///
 /// This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a request that the layer can send",
+    note = "for `reqwest::Request`, turn on the `reqwest` feature",
+    note = "for something that builds a request, put `ServiceBuilder::filter_async` above the layer to build it"
+)]
 pub trait HttpRequest: Sealed + Sized {
     #[doc(hidden)]
     type Body: ReplayBody;

@@ -1,4 +1,4 @@
-//! The built-in dialects. docs/headers.md lists the same rows.
+//! The built-in dialects. docs/apis.md lists the same rows.
 
 use std::time::Duration;
 

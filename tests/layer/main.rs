@@ -1,5 +1,6 @@
 //! The layer over a simulated server, in virtual time.
 
+mod adapting;
 mod bodies;
 mod classifying;
 mod closing;

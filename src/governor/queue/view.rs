@@ -151,6 +151,9 @@ impl Queue {
         let Some(id) = self.scopes.find(scope) else {
             return;
         };
+        if self.scopes.origin_of(id).is_restrained() {
+            self.last_limited.get_or_insert(admission.subject);
+        }
         self.captions.learn(&traits, caption);
         if self.scopes[id].title.is_none() {
             self.scopes[id].title = Some(self.captions.title(&traits, caption));

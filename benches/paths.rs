@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use divan::Bencher;
 use futures_util::stream;
-use http::{HeaderName, HeaderValue, Method, Request, Response};
+use http::{HeaderName, HeaderValue, Method, Request};
 use http_body::Frame;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, StreamBody};
-use support::unthrottled::{self, AMPLE, Body, inner, request, response};
+use support::unthrottled::{AMPLE, Body, answering, inner, request, response};
 use tower::{BoxError, Layer, Service, service_fn};
 use tower_retry_after::{Backoff, Learning, RetryAfterLayer};
 use tracing::level_filters::LevelFilter;
@@ -37,20 +37,6 @@ fn time<S: Service<R, Error: std::fmt::Debug>, R>(
 
 fn get() -> Request<Body> {
     request(&Method::GET)
-}
-
-fn answering(
-    headers: &'static [(&str, &str)],
-) -> impl unthrottled::Client<Response = Response<Body>, Error = Infallible> {
-    service_fn(move |_| async move {
-        let mut response = response();
-        for (name, value) in headers {
-            response
-                .headers_mut()
-                .append(*name, HeaderValue::from_static(value));
-        }
-        Ok(response)
-    })
 }
 
 #[divan::bench]
@@ -95,29 +81,12 @@ fn retries(bencher: Bencher<'_, '_>, count: u32) {
     time(bencher, layer.build().unwrap().layer(rejecting), get);
 }
 
-#[divan::bench(args = ["none", "GitHub", "IETF", "OpenAI"])]
-fn quota_headers(bencher: Bencher<'_, '_>, dialect: &str) {
-    let headers: &[_] = match dialect {
-        "GitHub" => &[
-            ("x-ratelimit-limit", "5000"),
-            ("x-ratelimit-remaining", "4999"),
-            ("x-ratelimit-reset", "1798894800"),
-        ],
-        "IETF" => &[
-            ("ratelimit-policy", "\"api\";q=100;w=60"),
-            ("ratelimit", "\"api\";r=99;t=60"),
-        ],
-        "OpenAI" => &[
-            ("x-ratelimit-limit-requests", "10000"),
-            ("x-ratelimit-remaining-requests", "9999"),
-            ("x-ratelimit-reset-requests", "6ms"),
-            ("x-ratelimit-limit-tokens", "2000000"),
-            ("x-ratelimit-remaining-tokens", "1999000"),
-            ("x-ratelimit-reset-tokens", "30ms"),
-        ],
-        _ => &[],
-    };
-    time(bencher, AMPLE.layer().layer(answering(headers)), get);
+#[divan::bench(args = ["none", "GitHub", "IETF", "OpenAI"], consts = [false, true])]
+fn quota_headers<const LAYERED: bool>(bencher: Bencher<'_, '_>, dialect: &str) {
+    match LAYERED {
+        true => time(bencher, AMPLE.layer().layer(answering(dialect)), get),
+        false => time(bencher, answering(dialect), get),
+    }
 }
 
 #[divan::bench(args = [1, 1024, 10 * 1024, 100 * 1024], consts = [false, true])]

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tower_layer::Layer;
+use tower::Layer;
 
 use crate::observe::Observers;
 use crate::policy::Policy;

@@ -33,22 +33,7 @@
 //!
 //! **Start with the [`manual`]**, whose [guide](manual::guide) explains the ideas, and whose page on
 //! [clients](manual::clients) shows how to attach the layer to reqwest, hyper, axum or an SDK.
-//!
-//! # Features
-//!
-//! None is on by default, and hyper's client works without any.
-//!
-//! | Feature | Adds |
-//! |---|---|
-//! | `reqwest-middleware` | The layer as a `Middleware` |
-//! | `reqwest` | `reqwest::Client` as the inner service |
-//! | `axum` | Replay of axum's bodies, and errors as responses |
-//! | `hyper` | Recognition of hyper's connection errors |
-//! | `serde` | Settings from a file, and limits that outlast a restart |
-//! | `redis` | One governor for many processes |
-//! | `metrics` | Counters and gauges through the `metrics` crate |
-//! | `server` | A layer that sends good 429s |
-//! | `testing` | A simulated rate-limited server |
+//! No [feature](manual::guide#features) is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use tower::{BoxError, Service};
 
 use crate::call::Call;
+use crate::replay::Inner;
 use crate::{Error, HttpRequest, HttpResponse, RequestOptions, ResponseFuture, RetryAfterLayer};
 
 /// The service that [`RetryAfterLayer`] makes.
@@ -14,12 +15,17 @@ use crate::{Error, HttpRequest, HttpResponse, RequestOptions, ResponseFuture, Re
 #[derive(Clone)]
 pub struct RetryAfter<S> {
     inner: S,
+    kind: Inner,
     layer: RetryAfterLayer,
 }
 
 impl<S> RetryAfter<S> {
     pub(crate) fn new(inner: S, layer: RetryAfterLayer) -> Self {
-        Self { inner, layer }
+        Self {
+            inner,
+            kind: Inner::of::<S>(),
+            layer,
+        }
     }
 
     /// The inner service.
@@ -49,7 +55,7 @@ impl<S> RetryAfter<S> {
     {
         ResponseFuture::new(
             self.inner.clone(),
-            Call::new(self.layer.clone(), request, options),
+            Call::new(self.layer.clone(), request, options, self.kind),
         )
     }
 }

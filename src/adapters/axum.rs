@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tower_layer::Stack;
+use tower::layer::util::Stack;
 
 use crate::limit::Payload;
 use crate::replay::{Allowance, Maker, is_empty, payload_of_stream, record};

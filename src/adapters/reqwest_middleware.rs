@@ -7,6 +7,7 @@ use tower::{BoxError, service_fn};
 
 use crate::call::Call;
 use crate::error::Cause;
+use crate::replay::Inner;
 use crate::{Outcome, RequestOptions, ResponseFuture, RetryAfterLayer};
 
 /// Reads [`RequestOptions`] from the middleware's extensions.
@@ -37,7 +38,7 @@ impl Middleware for RetryAfterLayer {
         };
         let result = ResponseFuture::new(
             service_fn(attempt),
-            Call::new(self.clone(), request, options),
+            Call::new(self.clone(), request, options, Inner::Other),
         )
         .await;
         result.map_err(|error| {

@@ -16,7 +16,7 @@ use crate::policy::Refusal;
 use crate::policy::classify::{Evidence, Judgement};
 use crate::policy::idempotency::Effect;
 use crate::policy::transient::chain;
-use crate::replay::{Departure, Drained, Inner, Peeked, Redirect, can_resume, drain, peek};
+use crate::replay::{Departure, Drained, Peeked, Redirect, can_resume, drain, peek};
 use crate::signal::{Envelope, Kind, Portion, is_json, refusal_test};
 use crate::{Error, HttpRequest, HttpResponse, Outcome, StopReason};
 
@@ -25,7 +25,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 
 impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
     #[inline]
-    pub(super) fn on_response(&mut self, response: Res, inner: Inner) -> Next<Res> {
+    pub(super) fn on_response(&mut self, response: Res) -> Next<Res> {
         if self.role == Role::PassingThrough {
             return Next::Finish(Ok(response));
         }
@@ -44,7 +44,6 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
             head: self.request.head(),
             // A success is not replayed, so where it went need not be certain.
             authority: self.authority.as_ref().filter(|_| !is_settled),
-            inner,
         }));
         // A hopeless call will stop whatever the body says, but JSON may spare others the wait.
         if response.has_no_body() || self.is_hopeless(&judgement) && !is_json(response.headers()) {

@@ -11,7 +11,7 @@ use super::{BodyRead, Call, Enclosure, Next};
 use crate::alarm::Alarm;
 use crate::error::Cause;
 use crate::governor::Readiness;
-use crate::replay::{Drained, Inner, Peeked, Redirect};
+use crate::replay::{Drained, Peeked, Redirect};
 use crate::{Error, HttpRequest, HttpResponse, StopReason};
 
 pin_project! {
@@ -138,7 +138,7 @@ where
                     response,
                     enclosure,
                 } => match enclosure.around(|| response.poll(cx)) {
-                    Poll::Ready(Ok(response)) => call.on_response(response, Inner::of::<S>()),
+                    Poll::Ready(Ok(response)) => call.on_response(response),
                     Poll::Ready(Err(error)) => call.on_error(error.into()),
                     Poll::Pending => {
                         ready!(this.alarm.poll_unlikely(

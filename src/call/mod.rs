@@ -29,7 +29,7 @@ use crate::limit::{
 use crate::policy::Report;
 use crate::policy::classify::Judgement;
 use crate::policy::idempotency::{Effect, Safety};
-use crate::replay::{Drained, Peeked, Redirect, Saved};
+use crate::replay::{Drained, Inner, Peeked, Redirect, Saved};
 use crate::{
     Error, Governor, HttpRequest, Replay, ReplayBody, RequestHead, RequestOptions, RetryAfterLayer,
     StopReason,
@@ -60,6 +60,7 @@ pub(crate) struct Call<Req, Res> {
     request: Saved<Req>,
     safety: Safety,
     role: Role,
+    inner: Inner,
     /// That of the request in flight, by which a redirect back to it is known.
     authority: Option<Authority>,
     admission: Admission,
@@ -108,7 +109,12 @@ struct Earlier {
 
 impl<Req, Res> Call<Req, Res> {
     #[inline]
-    pub(crate) fn new(layer: RetryAfterLayer, request: Req, options: RequestOptions) -> Self {
+    pub(crate) fn new(
+        layer: RetryAfterLayer,
+        request: Req,
+        options: RequestOptions,
+        inner: Inner,
+    ) -> Self {
         Self {
             layer,
             fork: None,
@@ -116,6 +122,7 @@ impl<Req, Res> Call<Req, Res> {
             request: Saved::new(request),
             safety: Safety::Unkeyed,
             role: Role::Governing(Depth::TOP),
+            inner,
             authority: None,
             admission: Admission::new(Subject::whole(ScopeKey::UNSET)),
             attempts: 0,
@@ -381,7 +388,7 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
             Ok(()) => self.request.take(factory, &self.layer.0.policy.recording),
             Err(_) => self.request.take_for_good(),
         };
-        if self.safety != Safety::Idempotent {
+        if self.safety != Safety::Idempotent && self.inner == Inner::FollowsRedirects {
             self.authority = request.shared_authority();
         }
         let enclosure = Enclosure::new(self.layer.governor(), self.role, request.identity());

@@ -100,7 +100,7 @@ impl Captions {
         let model = self.models.get(&parts.object).map(Name::as_str);
         let section = || Route::of(route).section();
         let what = match model {
-            _ if breadth.is_one_url() => format!("{kind} a URL of {route}"),
+            _ if breadth.is_one_url() => format!("{kind} one URL like {route}"),
             Some(model) if breadth.has(Breadth::OBJECT) => format!("model {model}"),
             _ if breadth.has(Breadth::ROUTE | Breadth::OBJECT) => format!("{kind} one {route}"),
             _ if breadth.has(Breadth::OBJECT) => format!("one {}/*", section()),

@@ -343,6 +343,11 @@ impl Origin {
         !self.pauses.is_empty() || self.learner.as_ref().is_some_and(Learner::is_limited)
     }
 
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        self.learner.as_ref().is_some_and(Learner::has_news)
+    }
+
     pub(super) fn statuses(&self, now: Moment) -> impl Iterator<Item = Status> {
         let limits = self.learner.iter().flat_map(move |it| it.statuses(now));
         self.pauses.statuses(now).chain(limits)

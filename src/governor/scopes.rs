@@ -257,6 +257,7 @@ impl Scopes {
         (state, origin)
     }
 
+    #[inline]
     pub(super) fn origin_of(&self, id: ScopeId) -> &Origin {
         &self[self[id].origin]
     }

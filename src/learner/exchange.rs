@@ -9,7 +9,7 @@ impl Learner {
     /// Whether it has ever had a limit to show.
     #[inline]
     pub(crate) fn is_limited(&self) -> bool {
-        self.learned.is_some() || !self.quotas.is_empty()
+        self.learned.is_some() || !self.quotas.is_empty() || self.has_news()
     }
 
     pub(crate) fn statuses(&self, now: Moment) -> impl Iterator<Item = Status> {

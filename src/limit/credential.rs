@@ -112,6 +112,9 @@ pub(crate) struct Credentials {
 impl Credentials {
     #[inline(always)]
     pub(crate) fn inspect(&mut self, name: &str, value: &HeaderValue) {
+        if !may_identify(name) {
+            return;
+        }
         if is_credential(name) || is_vendors_key(name) {
             self.add_header(value.as_bytes());
         } else if names_tenant(name) {
@@ -170,13 +173,7 @@ impl Credentials {
 
     #[inline]
     fn add_secret(&mut self, secret: &[u8]) {
-        thread_local!(static LAST: Cell<(u64, Strength)> = const { Cell::new((0, Strength::Guessable)) });
-
-        let hash = xxh3_64(secret);
-        if LAST.get().0 != hash {
-            LAST.set((hash, Strength::of(secret)));
-        }
-        self.add(hash, LAST.get().1);
+        self.add(xxh3_64(secret), Strength::of(secret));
     }
 
     #[inline]
@@ -253,6 +250,17 @@ pub(crate) fn is_secret_of(
     })
 }
 
+/// Whether a header ends as those below do, which rules out nearly every other.
+#[inline(always)]
+fn may_identify(name: &str) -> bool {
+    matches!(
+        name.as_bytes().last_chunk(),
+        Some(
+            b"tion" | b"-key" | b"_key" | b"ikey" | b"oken" | b"y-id" | b"ount" | b"text" | b"ject"
+        )
+    ) || name.ends_with("nt-id")
+}
+
 #[inline]
 fn is_credential(name: &str) -> bool {
     matches!(
@@ -277,10 +285,7 @@ fn is_credential(name: &str) -> bool {
 
 #[inline]
 fn is_vendors_key(name: &str) -> bool {
-    // The last three bytes rule out nearly every other header.
-    matches!(name.as_bytes().last_chunk(), Some(b"key" | b"ken" | b"-id"))
-        && KEY_HEADER_ENDINGS.iter().any(|end| name.ends_with(end))
-        && !is_against_forgery(name.as_bytes())
+    KEY_HEADER_ENDINGS.iter().any(|end| name.ends_with(end)) && !is_against_forgery(name.as_bytes())
 }
 
 #[inline]
@@ -450,6 +455,27 @@ mod tests {
             assert_eq!(
                 by_headers(target, &[other, cookie]),
                 by_headers(target, &[other])
+            );
+        }
+    }
+
+    #[test]
+    fn every_listed_header_tells_accounts_apart() {
+        let tenants = [
+            "stripe-account",
+            "stripe-context",
+            "x-goog-user-project",
+            "xero-tenant-id",
+        ];
+        for name in KEY_HEADER_ENDINGS.into_iter().chain(tenants).chain([
+            "authorization",
+            "private-token",
+            "x-rapidapi-key",
+        ]) {
+            assert_ne!(
+                by_headers("/", &[(name, "1")]),
+                by_headers("/", &[(name, "2")]),
+                "{name}"
             );
         }
     }

@@ -138,12 +138,12 @@ impl Traits {
     ) -> Self {
         let model = payload.model.as_ref().map(|it| it.0);
         let (mut route, mut first_word, mut first_identifier) = (0, None, model);
-        for Segment { text, kind } in Route::of(target.path_and_query).segments() {
+        for Segment { hash, kind, .. } in Route::of(target.path_and_query).segments() {
             if kind == Kind::Identifier {
-                first_identifier.get_or_insert_with(|| xxh3_64(text.as_bytes()));
+                first_identifier.get_or_insert(hash);
                 route = mix(route, 0);
             } else {
-                route = mix(route, xxh3_64(text.as_bytes()));
+                route = mix(route, hash);
                 first_word = first_word.or((kind == Kind::Word).then_some(route));
             }
         }

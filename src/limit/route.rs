@@ -3,7 +3,10 @@
 //! A secret can have any form, so nothing here looks for one. A segment is kept only if it reads
 //! like an API's own vocabulary: a few words, or a version.
 
+use std::cell::Cell;
 use std::{fmt, iter};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 const MASK: &str = "*";
 
@@ -17,7 +20,7 @@ const MAX_CONSONANT_RUN: usize = 4;
 
 /// Words that introduce a name or a secret, which may read like words itself, and how many segments
 /// that takes.
-const INTRODUCERS: [(&str, usize); 14] = [
+const INTRODUCERS: [(&str, u8); 14] = [
     ("accounts", 1),
     ("customers", 1),
     ("hooks", 2),
@@ -56,37 +59,85 @@ impl<'a> Route<'a> {
         Vec::from_iter(text.split('/').take(kept)).join("/")
     }
 
-    /// Every call pays for this, so it reads bytes and seldom reads one twice.
     #[inline]
     pub(crate) fn segments(self) -> impl Iterator<Item = Segment<'a>> {
-        let (mut rest, mut introduced) = (Some(self.path), 0_usize);
+        let (mut rest, mut introduced) = (Some(self.path.as_bytes()), 0_u8);
         let next = move || {
-            let end = rest?.bytes().position(|byte| matches!(byte, b'/' | b'?'));
-            let (text, after) = rest?.split_at(end.unwrap_or(rest?.len()));
-            rest = after.strip_prefix('/');
-            let kind = match text.as_bytes() {
-                [] => Kind::Preamble,
-                _ if introduced > 0 => Kind::Identifier,
-                b"api" | b"rest" => Kind::Preamble,
-                segment if is_version(segment) => Kind::Preamble,
-                segment if is_vocabulary(segment) => Kind::Word,
-                _ => Kind::Identifier,
+            let (text, after) = rest?.split_at(end_of_segment(rest?));
+            rest = after.strip_prefix(b"/");
+            let hash = xxh3_64(text);
+            let kind;
+            (kind, introduced) = match introduced {
+                0 => classify(text, hash),
+                more if text.is_empty() => (Kind::Preamble, more - 1),
+                more => (Kind::Identifier, more - 1),
             };
-            let is_it = |(word, _): &&(&str, _)| word.eq_ignore_ascii_case(text);
-            introduced = match kind {
-                Kind::Word => INTRODUCERS.iter().find(is_it).map_or(0, |it| it.1),
-                _ => introduced.saturating_sub(1),
-            };
-            Some(Segment { text, kind })
+            Some(Segment { text, hash, kind })
         };
         iter::from_fn(next).take(MAX_SEGMENTS)
+    }
+}
+
+/// Where the first `/` or `?` is. They differ in one bit, so eight bytes are searched at a time.
+#[inline]
+fn end_of_segment(text: &[u8]) -> usize {
+    const EACH: u64 = u64::MAX / 0xff;
+
+    let (words, tail) = text.as_chunks();
+    for (index, word) in words.iter().enumerate() {
+        let zero_at_it = (u64::from_le_bytes(*word) | (EACH * 0x10)) ^ (EACH * u64::from(b'?'));
+        let found = zero_at_it.wrapping_sub(EACH) & !zero_at_it & (EACH * 0x80);
+        if found != 0 {
+            return index * 8 + found.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8
+        + tail
+            .iter()
+            .take_while(|it| !matches!(it, b'/' | b'?'))
+            .count()
+}
+
+/// A segment's kind, and how many segments it introduces. Every call pays for this, and an API has few
+/// words, so each thread remembers those that it has met.
+#[inline]
+fn classify(text: &[u8], hash: u64) -> (Kind, u8) {
+    const KEPT: usize = 128;
+    thread_local!(static KNOWN: [Cell<(u64, Kind, u8)>; KEPT] = const { [const { Cell::new((0, Kind::Identifier, 0)) }; KEPT] });
+
+    KNOWN.with(|known| {
+        let slot = &known[hash as usize % KEPT];
+        let (known, kind, introduces) = slot.get();
+        if known == hash {
+            return (kind, introduces);
+        }
+        let (kind, introduces) = spell_out(text);
+        if kind != Kind::Identifier {
+            slot.set((hash, kind, introduces));
+        }
+        (kind, introduces)
+    })
+}
+
+#[inline(never)]
+fn spell_out(text: &[u8]) -> (Kind, u8) {
+    let is_it = |(word, _): &&(&str, _)| word.as_bytes().eq_ignore_ascii_case(text);
+    match text {
+        b"" | b"api" | b"rest" => (Kind::Preamble, 0),
+        _ if is_version(text) => (Kind::Preamble, 0),
+        _ if is_vocabulary(text) => (
+            Kind::Word,
+            INTRODUCERS.iter().find(is_it).map_or(0, |it| it.1),
+        ),
+        _ => (Kind::Identifier, 0),
     }
 }
 
 /// What stands between two slashes.
 #[derive(Clone, Copy)]
 pub(crate) struct Segment<'a> {
-    pub(crate) text: &'a str,
+    text: &'a [u8],
+    pub(crate) hash: u64,
     pub(crate) kind: Kind,
 }
 
@@ -106,7 +157,7 @@ impl fmt::Display for Route<'_> {
             let shown = if segment.kind == Kind::Identifier {
                 MASK
             } else {
-                segment.text
+                str::from_utf8(segment.text).unwrap_or(MASK)
             };
             write!(f, "{separator}{shown}")?;
             separator = "/";

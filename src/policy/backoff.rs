@@ -108,7 +108,7 @@ impl Backoff {
         ConfigError::ensure(
             self.cap >= self.base,
             "backoff",
-            "the cap is below the base",
+            "the cap is below the base (it is 8 s unless set)",
         )
     }
 }

@@ -165,7 +165,7 @@ fn is_generated(key: &[u8]) -> bool {
 }
 
 fn generate(style: KeyStyle) -> Option<HeaderValue> {
-    /// Keys are cut from blocks of this size, so that few of them allocate.
+    /// Keys are cut from blocks of this size, which keeps a POST within its bound on allocations.
     const BLOCK: usize = 1024;
     thread_local!(static SPACE: RefCell<BytesMut> = RefCell::default());
 

@@ -47,22 +47,24 @@ impl Redirect {
 #[derive(Clone, Copy, Debug)]
 pub struct Departure<'a> {
     pub(crate) head: &'a Head,
-    /// The request's own authority, which shares its memory. Kept only if a replay could do harm.
+    /// The request's own authority, which shares its memory. Kept only if a replay could do harm, and
+    /// `FollowRedirect` is beneath.
     pub(crate) authority: Option<&'a Authority>,
-    pub(crate) inner: Inner,
 }
 
 /// What the inner service's type shows.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Inner(&'static str);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inner {
+    FollowsRedirects,
+    Other,
+}
 
 impl Inner {
     pub(crate) fn of<S>() -> Self {
-        Self(type_name::<S>())
-    }
-
-    fn follows_redirects(self) -> bool {
-        self.0.contains("::FollowRedirect<")
+        match type_name::<S>().contains("::FollowRedirect<") {
+            true => Self::FollowsRedirects,
+            false => Self::Other,
+        }
     }
 }
 
@@ -83,12 +85,10 @@ impl Departure<'_> {
             // A redirect back to the same URL is parsed anew, and so lies elsewhere in memory. So
             // does any URL that has been through reqwest, hence the look at the type. And a version
             // of tower-http that we do not know may have gone anywhere.
-            (Some(Redirect::None) | None, Some(sent)) if self.inner.follows_redirects() => {
-                match arrival.and_then(Uri::authority) {
-                    Some(last) if ptr::eq(last.as_str(), sent.as_str()) => Redirect::None,
-                    _ => Redirect::SameHost,
-                }
-            }
+            (Some(Redirect::None) | None, Some(sent)) => match arrival.and_then(Uri::authority) {
+                Some(last) if ptr::eq(last.as_str(), sent.as_str()) => Redirect::None,
+                _ => Redirect::SameHost,
+            },
             (by_text, _) => by_text.unwrap_or(Redirect::None),
         }
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
+use tower::Layer;
 use tower::Service;
-use tower_layer::Layer;
 
 use super::fields::{self, RATE_LIMIT, RATE_LIMIT_POLICY};
 use super::response::plain_text;

@@ -71,14 +71,22 @@ impl<'a> Present<'a> {
 pub(super) fn parse(text: &[u8]) -> Option<Duration> {
     let (civil, offset) = if text.first()?.is_ascii_digit() {
         iso_8601(text).or_else(|| near_miss(text))?
-    } else if let Ok(time) = httpdate::parse_http_date(str::from_utf8(text).ok()?) {
-        return Some(since_epoch(time));
+    } else if let Some(instant) = standard(text) {
+        return Some(instant);
     } else {
         near_miss(text)?
     };
     let epoch = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
     let instant = civil.duration_since(epoch) - offset.duration_since(Offset::UTC);
     Some(instant.try_into().unwrap_or_default())
+}
+
+/// The time since 1970 of a date in one of HTTP's three forms.
+pub(super) fn standard(text: &[u8]) -> Option<Duration> {
+    let text = str::from_utf8(text)
+        .ok()
+        .filter(|it| it.starts_with(char::is_alphabetic))?;
+    httpdate::parse_http_date(text).ok().map(since_epoch)
 }
 
 fn since_epoch(time: SystemTime) -> Duration {

@@ -3,6 +3,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use http::header::AGE;
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::body::{self, BodyRule};
@@ -10,6 +11,7 @@ use super::coding::{Coding, PREFIX_BYTES};
 use super::dialect::Role;
 use super::evidence::Listing;
 use super::reading::Reading;
+use super::text::Fields;
 use super::{Dialect, Envelope, NamedQuota, Portion, Reach, Signal, graphql, grpc, ietf, vendors};
 
 /// A table of [`Dialect`]s, all of which are tried on every response. Clones are cheap.
@@ -20,8 +22,8 @@ pub struct Dialects(Arc<Table>);
 
 #[derive(Clone)]
 struct Table {
-    sieve: Sieve,
-    roles: HashMap<HeaderName, Role>,
+    /// Every header that is read. One with no role is read for the sake of another.
+    headers: HashMap<HeaderName, Option<Role>>,
     body: Vec<BodyRule>,
     hinted: Vec<(StatusCode, Reach)>,
 }
@@ -30,8 +32,10 @@ impl Dialects {
     pub(super) fn built_in() -> &'static Self {
         static BUILT_IN: LazyLock<Dialects> = LazyLock::new(|| {
             let empty = Dialects(Arc::new(Table {
-                sieve: Sieve::EMPTY,
-                roles: HashMap::default(),
+                headers: [AGE, ietf::POLICY.clone()]
+                    .map(|name| (name, None))
+                    .into_iter()
+                    .collect(),
                 body: Vec::new(),
                 hinted: Vec::new(),
             }));
@@ -46,8 +50,12 @@ impl Dialects {
     pub fn with(mut self, dialect: Dialect) -> Self {
         let table = Arc::make_mut(&mut self.0);
         for (name, role) in dialect.headers {
-            table.sieve.insert(&name);
-            table.roles.insert(name, role);
+            if let Role::Remaining(quota) = &role {
+                for member in quota.all_names() {
+                    table.headers.entry(member.clone()).or_default();
+                }
+            }
+            table.headers.insert(name, Some(role));
         }
         table.body.extend(dialect.body);
         table.hinted.extend(dialect.hinted);
@@ -96,43 +104,36 @@ impl Dialects {
         now: impl Fn() -> SystemTime,
         quotas: &mut Vec<NamedQuota>,
     ) -> Signal {
-        if self.may_speak_in(headers) {
-            self.read_headers(envelope, status, headers, &now, quotas)
-        } else {
-            Signal::from_status(status)
+        let (mut fields, mut roles) = (Fields(Vec::new()), Vec::new());
+        for (name, value) in headers {
+            let Some(role) = self.0.headers.get(name) else {
+                continue;
+            };
+            // The lines of one header come together.
+            if fields.0.last().is_none_or(|it| it.0 != name.as_str()) {
+                roles.extend(role.as_ref().map(|role| (name, role)));
+            }
+            fields.0.reserve(8 * usize::from(fields.0.is_empty()));
+            fields.0.push((name.as_str(), value.as_bytes()));
         }
-    }
-
-    /// `false` if no dialect has a use for any of `headers`.
-    #[inline]
-    fn may_speak_in(&self, headers: &HeaderMap) -> bool {
-        headers.keys().any(|name| self.0.sieve.may_contain(name))
-    }
-
-    fn read_headers(
-        &self,
-        envelope: Envelope,
-        status: StatusCode,
-        headers: &HeaderMap,
-        now: &dyn Fn() -> SystemTime,
-        quotas: &mut Vec<NamedQuota>,
-    ) -> Signal {
-        let mut reading = Reading::new(envelope, status, headers, now);
-        for (name, role) in self.roles(headers) {
-            reading.add(name, role);
+        if roles.is_empty() {
+            return Signal::from_status(status);
         }
+        let mut reading = Reading::new(envelope, status, headers, &fields, &now);
+        roles
+            .into_iter()
+            .for_each(|(name, role)| reading.add(name, role));
         reading.finish(&self.0.hinted, quotas)
     }
 
-    /// The headers present that the table knows.
+    /// The headers present that have a role.
     pub(super) fn roles<'a>(
         &'a self,
         headers: &'a HeaderMap,
     ) -> impl Iterator<Item = (&'a HeaderName, &'a Role)> {
         headers
             .keys()
-            .filter(|name| self.0.sieve.may_contain(name))
-            .filter_map(|name| self.0.roles.get_key_value(name))
+            .filter_map(|name| Some((name, self.0.headers.get(name)?.as_ref()?)))
     }
 
     /// Whether [`refine`](Self::refine) could learn anything from this response's body.
@@ -155,13 +156,11 @@ impl Dialects {
     /// The hint, veto and quota headers present, fit for a log.
     pub(crate) fn wait_headers<'a>(&'a self, headers: &'a HeaderMap) -> impl fmt::Display + 'a {
         Listing::new(headers, |name| {
-            self.0.roles.contains_key(name)
+            let mut roles = self.0.headers.values().flatten();
+            self.0.headers.get(name).is_some_and(Option::is_some)
                 || *name == ietf::POLICY
                 || *name == grpc::PUSHBACK
-                || self.0.roles.values().any(|role| match role {
-                    Role::Remaining(quota) => quota.names().any(|member| member == name),
-                    _ => false,
-                })
+                || roles.any(|role| matches!(role, Role::Remaining(quota) if quota.names().any(|it| it == name)))
         })
     }
 }
@@ -175,36 +174,9 @@ impl Default for Dialects {
 impl fmt::Debug for Dialects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Dialects")
-            .field("headers", &self.0.roles.len())
+            .field("headers", &self.0.headers.len())
             .field("body_markers", &self.0.body.len())
             .finish()
-    }
-}
-
-/// Rules out most header names by length and last byte, without hashing them.
-///
-/// The first byte would tell less, since so many names start with `x-`.
-#[derive(Clone)]
-struct Sieve([u64; 64]);
-
-impl Sieve {
-    const EMPTY: Self = Self([0; 64]);
-
-    #[inline]
-    fn position(name: &HeaderName) -> (usize, u64) {
-        let name = name.as_str().as_bytes();
-        (name.len() % 64, 1 << (name.last().unwrap_or(&0) % 64))
-    }
-
-    fn insert(&mut self, name: &HeaderName) {
-        let (row, bit) = Self::position(name);
-        self.0[row] |= bit;
-    }
-
-    #[inline]
-    fn may_contain(&self, name: &HeaderName) -> bool {
-        let (row, bit) = Self::position(name);
-        self.0[row] & bit != 0
     }
 }
 
@@ -229,6 +201,21 @@ mod tests {
             &mut Vec::new(),
         );
         assert_eq!(signal.wait(), Some(Duration::from_secs(5)));
+    }
+
+    #[test]
+    fn a_standard_date_is_read_whole() {
+        // Only the parser of standard dates takes a year of two digits to be as late as 2069.
+        let headers = HeaderMap::from_iter([(
+            RETRY_AFTER,
+            HeaderValue::from_static("Tuesday, 01-Jan-69 00:00:00 GMT"),
+        )]);
+        let signal = Signal::parse(
+            StatusCode::TOO_MANY_REQUESTS,
+            &headers,
+            SystemTime::UNIX_EPOCH,
+        );
+        assert_eq!(signal.wait(), Some(Duration::from_secs(3_124_224_000)));
     }
 
     #[test]

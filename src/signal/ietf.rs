@@ -3,11 +3,11 @@
 //! A strict structured-field parser would discard the whole field for one slip, such as a capital
 //! letter or a space before a semicolon, and the retry would then be early.
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderName;
 
 use super::date::Present;
 use super::quota::{Counts, NamedQuota, Tally};
-use super::text::{count, split_once, strip_prefix, trim};
+use super::text::{Fields, count, split_once, strip_prefix, trim};
 use super::{Quota, Unit};
 
 pub(super) static RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
@@ -16,12 +16,12 @@ pub(super) static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy
 /// Each quota is looked up among the policies, so a bound on them keeps the time linear.
 const MAX_POLICIES: usize = 8;
 
-pub(super) fn read(headers: &HeaderMap, present: &Present<'_>, tally: &mut Tally) {
+pub(super) fn read(lines: &Fields<'_>, present: &Present<'_>, tally: &mut Tally) {
     let mut policies = [None; MAX_POLICIES];
-    for (slot, member) in policies.iter_mut().zip(members(headers, &POLICY)) {
+    for (slot, member) in policies.iter_mut().zip(members(lines, &POLICY)) {
         *slot = Some(Policy::parse(member));
     }
-    let mut add = |fields: Fields<'_>, policy: Option<&Policy<'_>>| {
+    let mut add = |fields: Values<'_>, policy: Option<&Policy<'_>>| {
         if let Some(remaining) = count(fields.remaining) {
             let quota = Quota {
                 limit: policy.map_or_else(|| count(fields.limit), |policy| policy.limit),
@@ -33,9 +33,9 @@ pub(super) fn read(headers: &HeaderMap, present: &Present<'_>, tally: &mut Tally
         }
     };
 
-    let mut dictionary = Fields::default();
-    for member in members(headers, &RATELIMIT) {
-        let mut item = Fields::default();
+    let mut dictionary = Values::default();
+    for member in members(lines, &RATELIMIT) {
+        let mut item = Values::default();
         for (key, value) in parameters(member) {
             match key {
                 [b'r' | b'R' | b'a' | b'A'] => item.remaining = value,
@@ -59,7 +59,7 @@ pub(super) fn read(headers: &HeaderMap, present: &Present<'_>, tally: &mut Tally
 
 /// The text of one quota's values, empty where absent.
 #[derive(Clone, Copy, Default)]
-struct Fields<'a> {
+struct Values<'a> {
     name: &'a [u8],
     limit: &'a [u8],
     remaining: &'a [u8],
@@ -92,9 +92,10 @@ impl<'a> Policy<'a> {
     }
 }
 
-fn members<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| split_unquoted(line.as_bytes(), b','))
+fn members<'a>(fields: &'a Fields<'_>, name: &'a HeaderName) -> impl Iterator<Item = &'a [u8]> {
+    fields
+        .lines(name)
+        .flat_map(|line| split_unquoted(line, b','))
 }
 
 /// A member's `key=value` pairs. Its name comes as a key with an empty value.

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderName;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Unit;
 use super::date::Present;
-use super::text::{count, items, split_once, strip_prefix, trim};
+use super::text::{Fields, count, split_once, strip_prefix, trim};
 
 /// No more of one response's quotas than this are followed.
 const MOST_QUOTAS: usize = 8;
@@ -150,32 +150,35 @@ impl QuotaHeaders {
         self.limit.iter().chain([&self.remaining]).chain(resets)
     }
 
+    /// Those, and the headers that name it.
+    pub(super) fn all_names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.names()
+            .chain(self.named_by.iter().map(|(name, _)| name))
+    }
+
     /// Lists are paired by position: `0, 900` with `1, 86400` is two quotas, not a day's wait.
-    pub(super) fn read(&self, headers: &HeaderMap, present: &Present<'_>, tally: &mut Tally) {
+    pub(super) fn read(&self, fields: &Fields<'_>, present: &Present<'_>, tally: &mut Tally) {
         let label = self
             .named_by
             .iter()
-            .find_map(|(name, coverage)| Some((xxh3_64(items(headers, name).next()?), *coverage)));
+            .find_map(|(name, coverage)| Some((xxh3_64(fields.items(name).next()?), *coverage)));
         let (mut label, coverage) = label.unwrap_or((0, Coverage::Account));
         let is_unix_seconds = |it: &[u8]| it.len() == 10 && it.iter().all(u8::is_ascii_digit);
-        let first_reset = self
-            .resets
-            .iter()
-            .find_map(|(name, _)| items(headers, name).next());
-        let kind = if first_reset.is_some_and(is_unix_seconds) {
-            Reset::Coarse
-        } else {
-            self.reset
-        };
-        let mut limits = self.limit.as_ref().map(|name| items(headers, name));
+        let mut limits = self.limit.as_ref().map(|name| fields.items(name));
+        let mut kind = self.reset;
         let mut resets = self.resets.iter().find_map(|(name, unit)| {
-            let resets = items(headers, name).filter_map(|item| unit.reset(item, present));
-            let mut resets = resets.peekable();
+            let mut items = fields.items(name).peekable();
+            if is_unix_seconds(items.peek()?) {
+                kind = Reset::Coarse;
+            }
+            let mut resets = items
+                .filter_map(|item| unit.reset(item, present))
+                .peekable();
             resets.peek().is_some().then_some(resets)
         });
-        let mut windows = resets.is_none().then(|| windows(headers, &self.remaining));
+        let mut windows = resets.is_none().then(|| windows(fields, &self.remaining));
         let mut reset = None;
-        let mut counts = items(headers, &self.remaining).peekable();
+        let mut counts = fields.items(&self.remaining).peekable();
         while let Some(item) = counts.next() {
             let limit = limits.as_mut().and_then(Iterator::next).and_then(count);
             if let Some(resets) = &mut resets {
@@ -204,11 +207,12 @@ impl QuotaHeaders {
 
 /// For each of a header's [`items`], the length of the window in its `;w=` parameter.
 fn windows<'a>(
-    headers: &'a HeaderMap,
-    name: &HeaderName,
-) -> impl Iterator<Item = Option<Duration>> + use<'a> {
-    let lines = headers.get_all(name).into_iter();
-    let items = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+    fields: &'a Fields<'_>,
+    name: &'a HeaderName,
+) -> impl Iterator<Item = Option<Duration>> {
+    let items = fields
+        .lines(name)
+        .flat_map(|line| line.split(|byte| *byte == b','));
     items.map(|item| {
         let mut parameters = item.split(|byte| *byte == b';');
         parameters.find_map(|it| Unit::Seconds.relative(trim(strip_prefix(trim(it), "w=")?)))

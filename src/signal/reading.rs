@@ -6,10 +6,10 @@ use http::header::AGE;
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::body::names_error;
-use super::date::Present;
+use super::date::{self, Present};
 use super::dialect::Role;
 use super::quota::Tally;
-use super::text::{count, items};
+use super::text::{Fields, count, items_of, trim};
 use super::{Envelope, Kind, NamedQuota, Reach, Signal, Unit, grpc, ietf};
 
 /// What the headers seen so far have said.
@@ -17,6 +17,7 @@ pub(super) struct Reading<'a> {
     signal: Signal,
     envelope: Envelope,
     headers: &'a HeaderMap,
+    fields: &'a Fields<'a>,
     present: Present<'a>,
     coarse_hint: Option<Duration>,
     fine_hint: Option<Duration>,
@@ -29,12 +30,14 @@ impl<'a> Reading<'a> {
         envelope: Envelope,
         status: StatusCode,
         headers: &'a HeaderMap,
+        fields: &'a Fields<'a>,
         clock: &'a dyn Fn() -> SystemTime,
     ) -> Self {
         Self {
             signal: Signal::from_status(status),
             envelope,
             headers,
+            fields,
             present: Present::new(headers, clock),
             coarse_hint: None,
             fine_hint: None,
@@ -45,13 +48,19 @@ impl<'a> Reading<'a> {
 
     pub(super) fn add(&mut self, name: &HeaderName, role: &Role) {
         match role {
-            Role::Remaining(quota) => quota.read(self.headers, &self.present, &mut self.quotas),
-            Role::Structured => ietf::read(self.headers, &self.present, &mut self.quotas),
+            Role::Remaining(quota) => quota.read(self.fields, &self.present, &mut self.quotas),
+            Role::Structured => ietf::read(self.fields, &self.present, &mut self.quotas),
             Role::GrpcStatus => self.add_grpc_status(),
             Role::Hint(unit) => {
-                // Splitting at commas parts a date from its weekday, which it does not need.
+                // A date has a comma of its own, so each line is first read whole.
+                let (fields, hint) = (self.fields, |text| unit.hint(text, &self.present));
                 let hints =
-                    items(self.headers, name).filter_map(|item| unit.hint(item, &self.present));
+                    fields
+                        .lines(name)
+                        .filter_map(|line| match date::standard(trim(line)) {
+                            Some(_) => hint(trim(line)),
+                            None => items_of([line].into_iter()).filter_map(hint).max(),
+                        });
                 let longest = match unit {
                     Unit::Seconds => &mut self.coarse_hint,
                     Unit::Milliseconds => &mut self.fine_hint,
@@ -60,7 +69,7 @@ impl<'a> Reading<'a> {
             }
             _ if !self.signal.is_error() => {}
             Role::ShouldRetry(invitation) => {
-                for item in items(self.headers, name) {
+                for item in self.fields.items(name) {
                     self.vetoed |= item.eq_ignore_ascii_case(b"false");
                     if item.eq_ignore_ascii_case(b"true") {
                         self.signal.invitation = self.signal.invitation.max(Some(*invitation));
@@ -70,14 +79,17 @@ impl<'a> Reading<'a> {
             Role::ErrorName(throttles) => {
                 let is_throttle = |item| throttles.iter().any(|error| names_error(item, error));
                 if self.signal.status == StatusCode::BAD_REQUEST
-                    && items(self.headers, name).any(is_throttle)
+                    && self.fields.items(name).any(is_throttle)
                 {
                     self.signal.kind = Kind::Throttled;
                 }
             }
             Role::Reach(values) => {
                 for (value, reach) in *values {
-                    if items(self.headers, name).any(|it| it.eq_ignore_ascii_case(value.as_bytes()))
+                    if self
+                        .fields
+                        .items(name)
+                        .any(|it| it.eq_ignore_ascii_case(value.as_bytes()))
                     {
                         self.signal.reach = self.signal.reach.max(*reach);
                     }
@@ -146,7 +158,7 @@ impl<'a> Reading<'a> {
 
     /// A cached response reports a quota as it once was, and perhaps someone else's.
     fn is_from_cache(&self) -> bool {
-        let age = self.headers.get(AGE);
-        age.and_then(|age| count(age.as_bytes().trim_ascii())) > Some(0)
+        let age = self.fields.lines(&AGE).next();
+        age.and_then(|age| count(age.trim_ascii())) > Some(0)
     }
 }

@@ -4,7 +4,7 @@
 use std::iter;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(super) use crate::scan::{contains, split_once, strip_prefix};
 
@@ -24,14 +24,43 @@ pub(super) fn items<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let mut lines = headers.get_all(name).into_iter();
+    items_of(headers.get_all(name).into_iter().map(HeaderValue::as_bytes))
+}
+
+pub(super) fn items_of<'a>(
+    mut lines: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = &'a [u8]> {
     let mut unread = None;
     iter::from_fn(move || {
-        let line = unread.or_else(|| Some(lines.next()?.as_bytes()))?;
+        let line = unread.or_else(|| lines.next())?;
         let (item, rest) = split_while(line, |byte| !matches!(byte, b',' | b';' | b'('));
         unread = split_once(rest, b',').map(|(_, rest)| rest);
         Some(trim(item))
     })
+}
+
+/// The few lines of a response's head that a dialect may read. Searching these is quicker than hashing each
+/// name that a quota may use.
+pub(super) struct Fields<'a>(pub(super) Vec<(&'a str, &'a [u8])>);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(super) fn lines<'b>(
+        &'b self,
+        name: &'b HeaderName,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
+        let name = name.as_str();
+        self.0.iter().filter(move |it| it.0 == name).map(|it| it.1)
+    }
+
+    /// As [`items`] gives them.
+    #[inline]
+    pub(super) fn items<'b>(
+        &'b self,
+        name: &'b HeaderName,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
+        items_of(self.lines(name))
+    }
 }
 
 /// Splits off the longest prefix whose bytes all pass `test`.

@@ -43,7 +43,7 @@ const BUILDER: Keys<Builder> = &[
     }),
     ("max_queue", |it, value| Ok(it.max_queue(value.count()?))),
     ("learning", |it, value| {
-        Ok(it.learning(if value.is_on()? {
+        Ok(it.learning(if value.flag()? {
             Learning::On
         } else {
             Learning::Off
@@ -185,7 +185,7 @@ impl Value {
             .1)
     }
 
-    fn is_on(self) -> Read<bool> {
+    fn flag(self) -> Read<bool> {
         self.one_of(&[
             ("true", true),
             ("false", false),
@@ -199,7 +199,7 @@ impl Value {
     }
 
     fn switch<T>(self, target: T, turn_on: fn(T) -> T) -> Read<T> {
-        Ok(if self.is_on()? {
+        Ok(if self.flag()? {
             turn_on(target)
         } else {
             target

@@ -81,7 +81,16 @@ impl Serialize for Snapshot {
 
 impl<'de> Deserialize<'de> for Snapshot {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_struct("Snapshot", &["version", "taken_at", "entries"], Reader)
+        let read = deserializer.deserialize_struct(
+            "Snapshot",
+            &["version", "taken_at", "entries"],
+            Reader,
+        );
+        // An empty file fails before the reader is reached.
+        read.map_err(|error| match error.to_string().contains("the snapshot") {
+            true => error,
+            false => damaged(error),
+        })
     }
 }
 

@@ -242,3 +242,38 @@ pub async fn call_in_turn<C: Client>(mut client: C, method: Method, calls: u32) 
         std::hint::black_box(client.call(request(&method)).await.unwrap());
     }
 }
+
+/// A service whose responses have the quota headers of `dialect`.
+pub fn answering(
+    dialect: &str,
+) -> impl Client<Response = Response<Body>, Error = Infallible> + use<> {
+    let headers: &'static [_] = match dialect {
+        "GitHub" => &[
+            ("x-ratelimit-limit", "5000"),
+            ("x-ratelimit-remaining", "4999"),
+            ("x-ratelimit-reset", "1798894800"),
+        ],
+        "IETF" => &[
+            ("ratelimit-policy", "\"api\";q=100;w=60"),
+            ("ratelimit", "\"api\";r=99;t=60"),
+        ],
+        "OpenAI" => &[
+            ("x-ratelimit-limit-requests", "10000"),
+            ("x-ratelimit-remaining-requests", "9999"),
+            ("x-ratelimit-reset-requests", "6ms"),
+            ("x-ratelimit-limit-tokens", "2000000"),
+            ("x-ratelimit-remaining-tokens", "1999000"),
+            ("x-ratelimit-reset-tokens", "30ms"),
+        ],
+        _ => &[],
+    };
+    service_fn(move |_| async move {
+        let mut response = response();
+        for (name, value) in headers {
+            response
+                .headers_mut()
+                .append(*name, HeaderValue::from_static(value));
+        }
+        Ok(response)
+    })
+}

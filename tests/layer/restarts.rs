@@ -298,6 +298,7 @@ fn a_damaged_or_newer_snapshot_is_an_error_that_says_so() {
             "damaged: a hash is not hexadecimal",
         ),
         ("]", "", "damaged: "),
+        (VERSION_1, "", "damaged: "),
     ] {
         let error = serde_json::from_str::<Snapshot>(&VERSION_1.replace(from, to)).unwrap_err();
         assert!(error.to_string().contains(message), "{error}");

@@ -13,8 +13,8 @@ use http::{Request, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
+use tower::Layer;
 use tower::{BoxError, Service};
-use tower_layer::Layer;
 
 use self::boxed::boxed;
 use self::shared::Shared;
@@ -175,15 +175,19 @@ where
     }
 }
 
+impl<B> Copy for Make<B> {}
+
+impl<B> Clone for Make<B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 impl<B> Clone for AdapterLayer<B> {
     fn clone(&self) -> Self {
-        let make = match self.make {
-            Make::FromBytes(make) => Make::FromBytes(make),
-            Make::FromStream(make) => Make::FromStream(make),
-        };
         Self {
             layer: self.layer.clone(),
-            make,
+            make: self.make,
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::governor::lines::Standing;
 use crate::governor::origin::Answer;
 use crate::governor::scopes::ScopeId;
 use crate::learner::{Finding, Question};
-use crate::limit::{Change, HINT_RESOLUTION, Moment, News};
+use crate::limit::{Change, HINT_RESOLUTION, Moment, News, Stamp, Status};
+use crate::policy::Report;
 
 /// What follows an attempt's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,41 +71,27 @@ impl Queue {
         let origin = state.origin;
         self.scopes.recount(origin);
         self.pose(scope, question, now);
-        let mut paused = None;
-        if let Some(answer) = answer.filter(|answer| answer.report.speaks_of_limits()) {
-            paused = self.scopes[origin]
-                .pauses
-                .begun_by(stamp, &subject.traits, now);
-            if self.supply.is_some() && answer.report.refusal.is_some() {
-                self.share_rejection(scope, stamp, paused.is_some(), now);
-            }
-            self.on_limited(scope, subject, now);
+        if self.scopes[origin].is_restrained() {
+            let report = answer
+                .map(|it| &it.report)
+                .filter(|it| it.speaks_of_limits());
+            let paused =
+                report.and_then(|report| self.on_limited(scope, subject, stamp, report, now));
+            self.pass_on_news(scope, admission, paused.map(|it| (Change::Paused, it)), now);
         }
-        self.pass_on_news(scope, admission, paused.map(|it| (Change::Paused, it)), now);
         self.changed(scope, &admission.subject, now);
         if then == Afterwards::Succeed {
             self.leave(admission, now);
         }
     }
 
-    /// What has changed in the limits at a scope's origin. Other processes are told.
-    #[inline]
-    fn take_news(&mut self, id: ScopeId, now: Moment) -> Vec<News> {
-        let learner = self.scopes.with_origin(id).1.learner.as_mut();
-        let news = learner
-            .filter(|it| it.has_news())
-            .map_or(Vec::new(), |it| it.take_news());
-        if self.supply.is_some() {
-            news.iter()
-                .for_each(|(_, status)| self.share_findings(id, status, now));
-        }
-        news
-    }
-
+    /// Tells other processes and the log what has changed in the limits at a scope's origin.
     #[inline]
     pub(super) fn spread_news(&mut self, id: ScopeId, now: Moment) {
-        let news = self.take_news(id, now);
-        self.announce(id, news, now);
+        if self.scopes.origin_of(id).has_news() {
+            let news = self.take_news(id, now);
+            self.announce(id, news, now);
+        }
     }
 
     /// The same, with `more`, when a call is at hand to supply any words that are missing.
@@ -116,16 +103,44 @@ impl Queue {
         more: Option<News>,
         now: Moment,
     ) {
-        let mut news = self.take_news(id, now);
-        news.extend(more);
         self.ask_for_caption(id, admission);
-        match &mut admission.untold {
-            Some(untold) => untold.0.append(&mut news),
-            None => self.announce(id, news, now),
+        if more.is_some() || self.scopes.origin_of(id).has_news() {
+            let news = self.take_news(id, now).into_iter().chain(more);
+            match &mut admission.untold {
+                Some(untold) => untold.0.extend(news),
+                None => self.announce(id, news, now),
+            }
         }
     }
 
-    fn on_limited(&mut self, id: ScopeId, subject: &Subject, now: Moment) {
+    #[cold]
+    fn take_news(&mut self, id: ScopeId, now: Moment) -> Vec<News> {
+        let learner = self.scopes.with_origin(id).1.learner.as_mut();
+        let news = learner.map_or(Vec::new(), |it| it.take_news());
+        if self.supply.is_some() {
+            news.iter()
+                .for_each(|(_, status)| self.share_findings(id, status, now));
+        }
+        news
+    }
+
+    /// Takes in a `report` that speaks of limits. Returns any pause that it has begun.
+    fn on_limited(
+        &mut self,
+        id: ScopeId,
+        subject: &Subject,
+        stamp: Stamp,
+        report: &Report,
+        now: Moment,
+    ) -> Option<Status> {
+        let paused = self
+            .scopes
+            .origin_of(id)
+            .pauses
+            .begun_by(stamp, &subject.traits, now);
+        if self.supply.is_some() && report.refusal.is_some() {
+            self.share_rejection(id, stamp, paused.is_some(), now);
+        }
         self.last_limited = Some(*subject);
         let (state, origin) = self.scopes.with_origin(id);
         let until = origin.paused_until(&subject.traits);
@@ -138,6 +153,7 @@ impl Queue {
                 self.refile(self.lines.of_scope(id), now);
             }
         }
+        paused
     }
 
     /// Has a fit made, if there is a `question`.

@@ -196,11 +196,9 @@ impl Queue {
         let (state, origin) = self.scopes.with_origin(scope);
         state.users += 1;
         origin.traffic.backlog = origin.traffic.backlog.wrapping_add(1);
-        if self.supply.is_some() {
-            self.hear(scope, now);
-            self.adopt_pauses(scope, &admission.subject, now);
+        if state.title.is_none() && (origin.is_restrained() || !state.meters.is_empty()) {
+            self.pass_on_news(scope, admission, None, now);
         }
-        self.pass_on_news(scope, admission, None, now);
         *admission.place.insert(Place {
             scope,
             turn: Turn::new(claim.depth, claim.priority, self.tick.next()),

@@ -176,9 +176,9 @@ impl Budget {
         let (group, unit) = (Group::ALL, Unit::TOKENS);
         // Attempts that were sent at about the same time may not have been counted yet.
         let unseen = self.price() * (self.ledger.spent - self.ledger.around(stamp).start());
-        let meter = self
-            .meter
-            .insert(Box::new(Meter::new(Limit { group, unit, shape })));
+        let new_meter = || Meter::new(Limit { group, unit, shape });
+        let meter = self.meter.get_or_insert_with(|| Box::new(new_meter()));
+        **meter = new_meter();
         meter.take((new.used + unseen * CAUTION) as u32, since);
         self.ledger.lately(stamp, HINT_RESOLUTION);
     }

@@ -8,7 +8,7 @@ use crate::limit::{
     Applicant, Basis, Breadth, Figure, Gate, HINT_RESOLUTION, Latency, Moment, Patience, Restraint,
     Shape, Size, Slot, Stamp, Status, Traits,
 };
-use crate::signal::Counts;
+use crate::signal::{Counts, Quota};
 use crate::{Rate, Unit};
 
 /// A quota has lapsed when this many acceptances in a row, sent after its reset, do not report it.
@@ -125,7 +125,11 @@ impl Follower {
     }
 
     /// Whether it has begun to hold calls for long. One that stays nearly spent begins only once.
-    pub(super) fn is_newly_spent(&mut self, now: Moment) -> bool {
+    pub(super) fn is_newly_spent(&mut self, quota: &Quota, now: Moment) -> bool {
+        if quota.remaining > quota.limit.map_or(u64::MAX, |it| it / 2).max(1) {
+            self.is_known_spent = false;
+            return false;
+        }
         let Some((
             _,
             Level {

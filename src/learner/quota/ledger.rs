@@ -18,8 +18,9 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn push(&mut self, stamp: Stamp, amount: f64) {
-        self.sends
-            .drain(..usize::from(self.sends.len() == CAPACITY));
+        if self.sends.len() == CAPACITY {
+            self.sends.pop_front();
+        }
         // Most of a crawler's hosts are asked once.
         self.sends
             .reserve_exact(usize::from(self.sends.capacity() == 0));
@@ -50,7 +51,13 @@ impl Ledger {
 
     /// What was spent before the first attempt that `is_later`.
     fn before(&self, is_later: impl Fn(Stamp) -> bool) -> f64 {
-        let at = self.sends.partition_point(|(stamp, _)| !is_later(*stamp));
+        // An answer is nearly always to one of the last few attempts.
+        let mut last_few = self.sends.iter().rev().take(3);
+        let at = match (self.sends.front(), last_few.position(|it| !is_later(it.0))) {
+            (_, Some(later)) => self.sends.len() - later,
+            (Some(first), _) if is_later(first.0) => 0,
+            _ => self.sends.partition_point(|it| !is_later(it.0)),
+        };
         self.sends.get(at).map_or(self.spent, |(_, spent)| *spent)
     }
 
@@ -68,10 +75,13 @@ impl Ledger {
 
     /// What was spent in the `span` up to an attempt. Anything before that is forgotten.
     pub(super) fn lately(&mut self, stamp: Stamp, span: Duration) -> f64 {
-        let old = self
+        while self
             .sends
-            .partition_point(|it| it.0.sent + span <= stamp.sent);
-        self.sends.drain(..old);
+            .front()
+            .is_some_and(|it| it.0.sent + span <= stamp.sent)
+        {
+            self.sends.pop_front();
+        }
         self.with(stamp) - self.before(|_| true)
     }
 }

@@ -276,7 +276,7 @@ impl Quotas {
             });
             follower.read(&sample);
             self.bytes += follower.bytes();
-            let is_newly_spent = follower.is_newly_spent(at);
+            let is_newly_spent = follower.is_newly_spent(&named.quota, at);
             for (_, change) in [(is_new, change), (is_newly_spent, Change::Paused)]
                 .into_iter()
                 .filter(|it| it.0)

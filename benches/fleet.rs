@@ -1,15 +1,18 @@
-//! Governors that share a Redis, none of them told the limit. Needs redis-server.
+//! Governors that share a Redis, none of them told the limit. Needs redis-server and nginx.
 //!
 //! ```text
 //! cargo bench --all-features --bench fleet -- --help
 //! ```
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use futures_util::future::join_all;
 use support::fleet::{join, run};
+use support::nginx::{self, Limiter, Rejection};
 use support::redis::Redis;
+use support::worker::{Plan, Worker};
 use tower_retry_after::testing::{Hint, Limit, Server};
 use tower_retry_after::{Rate, RetryAfterLayer};
 
@@ -74,9 +77,57 @@ async fn measure(
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+/// Four real processes against nginx: the time over the ideal, and the share that was rejected.
+fn against_nginx(rejection: Rejection) -> String {
+    let limiter = Limiter::Rate {
+        per_second: BUCKET.count(),
+        burst: BUCKET.burst_size(),
+    };
+    let (redis, nginx) = (Redis::start(), nginx::start(limiter, rejection));
+    let plan = || Plan {
+        redis: redis.url(),
+        url: nginx.url(),
+        jobs: u64::from(JOBS / 4),
+        processes: 4,
+        learns: true,
+        ..Plan::default()
+    };
+    let (mut workers, began) = (
+        Worker::start_all(&[], [(); 4].map(|()| plan())),
+        Instant::now(),
+    );
+    let reports = Vec::from_iter(workers.iter_mut().map(Worker::report));
+    let slowdown = began
+        .elapsed()
+        .div_duration_f64(BUCKET.interval() * (JOBS - BUCKET.burst_size()));
+    let retries: u64 = reports.iter().map(|it| it.retries).sum();
+    let lost = u64::from(JOBS) - reports.iter().map(|it| it.successes).sum::<u64>();
+    format!(
+        "{slowdown:.2}× and {:.1}%, {lost} lost",
+        100.0 * retries as f64 / f64::from(JOBS)
+    )
+}
+
+fn main() {
+    support::worker::work_if_asked();
     let args = Args::parse();
+    for rejection in [Rejection::Hinted429, Rejection::Bare503]
+        .into_iter()
+        .filter(|_| "nginx".contains(&args.only))
+    {
+        let runs =
+            Vec::from_iter((0..args.runs).map(|_| thread::spawn(move || against_nginx(rejection))));
+        let runs = Vec::from_iter(runs.into_iter().map(|it| it.join().unwrap()));
+        println!(
+            "Four processes against nginx, {rejection:?}: {}",
+            runs.join("; ")
+        );
+    }
+    simulate(&args);
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn simulate(args: &Args) {
     let bucket = (
         Limit::bucket(BUCKET),
         BUCKET.interval() * (JOBS - BUCKET.burst_size()),

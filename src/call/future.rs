@@ -65,23 +65,7 @@ where
 {
     type Output = Result<Res, Error>;
 
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let polled = self.as_mut().step(cx);
-        self.project().call.describe_if_asked();
-        polled
-    }
-}
-
-impl<S, Req, F, Res, E> ResponseFuture<S, Req, F, Res>
-where
-    S: Service<Req, Response = Res, Error = E, Future = F> + Clone,
-    F: Future<Output = Result<Res, E>>,
-    E: Into<BoxError>,
-    Req: HttpRequest,
-    Res: HttpResponse,
-{
-    fn step(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Res, Error>> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let call = this.call;
         let mut started = None;
@@ -164,6 +148,7 @@ where
                 },
                 StageProjection::Done => panic!("`ResponseFuture` polled after completion"),
             };
+            call.describe_if_asked();
             this.stage.set(match next {
                 Next::Queue => Stage::Queued {
                     inner_was: Readiness::Ready,

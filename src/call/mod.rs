@@ -357,6 +357,7 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
         let admitted = self.with_governor(|governor, admission| {
             governor.poll_admit(admission, &claim, inner, waker, now)
         });
+        self.describe_if_asked();
         if admitted.is_pending() {
             self.request.shed_head();
         }

@@ -14,7 +14,7 @@ use super::timer::TaskId;
 use super::{Governor, Settings, Shared, State};
 use crate::clock::Clock;
 use crate::limit::{
-    Alias, Attempts, Cost, Findings, Gate, Group, Moment, Patience, ScopeKey, Status, Ticket,
+    Alias, Cost, Entry, Findings, Gate, Group, Moment, Patience, ScopeKey, Status, Ticket,
 };
 use crate::{ConfigError, Limits, StopReason, Unit};
 
@@ -93,7 +93,7 @@ pub(crate) trait SharedLimits {
 
     fn tell_findings(&mut self, alias: Alias, findings: Findings);
 
-    fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Attempts>);
+    fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Entry>);
 
     /// Takes back all the findings about one scope, or about any.
     fn withdraw(&mut self, scope: Option<ScopeKey>);
@@ -132,7 +132,7 @@ pub(crate) trait SharedLimits {
 #[derive(Debug, Default)]
 pub(crate) struct Hearsay {
     pub(crate) findings: Vec<Findings>,
-    pub(crate) attempts: Vec<Attempts>,
+    pub(crate) attempts: Vec<Entry>,
 }
 
 /// What one attempt spends of one limit.

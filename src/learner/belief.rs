@@ -6,12 +6,11 @@ use super::LAST_CHANCE;
 use super::doubt::Doubt;
 use super::estimate::Estimate;
 use super::history::Block;
-use super::log::Entry;
 use super::model::Model;
 use crate::Unit;
 use crate::limit::{
-    Applicant, Basis, Breadth, Depth, Figure, Gate, Group, HINT_RESOLUTION, JITTER, Latency, Limit,
-    Meter, Moment, Number, Restraint, Shape, Slot, Status, Support, Ticket, Traits,
+    Applicant, Basis, Breadth, Depth, Entry, Figure, Gate, Group, HINT_RESOLUTION, JITTER, Latency,
+    Limit, Meter, Moment, Number, Restraint, Shape, Slot, Status, Support, Ticket, Traits,
 };
 
 /// How long a window that is only a guess may hold a call.

@@ -1,9 +1,10 @@
 //! What a learner shows of its limits and attempts, and takes in from elsewhere.
 
 use super::belief::Belief;
-use super::log::Sender;
 use super::{Learner, Traffic};
-use crate::limit::{Attempts, Basis, Fate, Findings, Group, Moment, News, Number, Status, Traits};
+use crate::limit::{
+    Basis, Entry, Fate, Findings, Group, Moment, News, Number, Sender, Status, Traits,
+};
 
 impl Learner {
     /// Whether it has ever had a limit to show.
@@ -75,7 +76,7 @@ impl Learner {
         cursor: &mut Number,
         traffic: &Traffic,
         now: Moment,
-    ) -> Vec<Attempts> {
+    ) -> Vec<Entry> {
         self.log
             .export(account, cursor, now - traffic.latency.patience(), now)
     }
@@ -91,8 +92,8 @@ impl Learner {
         later.any(|it| it.sender == Sender::Us && account.covers(&it.traits))
     }
 
-    pub(crate) fn import(&mut self, attempts: impl Iterator<Item = Attempts>, now: Moment) {
-        let count = |it: &Attempts| {
+    pub(crate) fn import(&mut self, attempts: impl Iterator<Item = Entry>, now: Moment) {
+        let count = |it: &Entry| {
             if let Some(learned) = self.learned.as_mut().filter(|_| it.fate == Fate::Accepted) {
                 learned.for_each(&it.traits, Belief::on_peer_accepted);
             }

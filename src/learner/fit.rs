@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::evidence::{Nats, Tally};
 use super::history::{self, Block, History, MOST_BLOCKS};
-use super::log::Entry;
 use super::model::Replay;
 use super::trial::{Candidate, Trial};
-use crate::limit::{Breadth, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Traits};
+use crate::limit::{
+    Breadth, Entry, Group, HINT_RESOLUTION, Latency, Moment, Number, Speed, Traits,
+};
 
 /// What a limit may cover, with the odds of each. Of two that cover the same attempts, the first is tried.
 const BREADTHS: [(Breadth, Nats); 9] = [

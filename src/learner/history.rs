@@ -6,9 +6,9 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::evidence::Tally;
-use super::log::{Entry, thin};
+use super::log::thin;
 use crate::limit::{
-    Breadth, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Moment, Number, Stamp,
+    Breadth, Entry, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Moment, Number, Stamp,
 };
 
 /// A fit looks at about this many entries, and judges meters by this many blocks.

@@ -6,12 +6,12 @@ use super::belief::Belief;
 use super::estimate::Estimate;
 use super::fit::{BEYOND_CHANCE, Fit};
 use super::history::Block;
-use super::log::{Entry, Log};
+use super::log::Log;
 use super::noise::{Cause, Demand, Noise, Purpose};
 use super::{Extent, MOST_GROUPS, Traffic};
 use crate::limit::{
-    Applicant, Basis, Breadth, Change, Gate, Group, GroupMap, Hold, Moment, News, Number, Stamp,
-    Status, Support, Ticket, Traits,
+    Applicant, Basis, Breadth, Change, Entry, Gate, Group, GroupMap, Hold, Moment, News, Number,
+    Stamp, Status, Support, Ticket, Traits,
 };
 
 const LIMITS_PER_GROUP: usize = 3;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::limit::{Attempts, Breadth, Fate, Group, Moment, Number, Size, Stamp, Traits};
+use crate::limit::{Breadth, Entry, Fate, Group, Moment, Number, Sender, Size, Stamp, Traits};
 
 /// The most entries that are kept, besides those of attempts in flight, and the most rejections.
 const CAPACITY: usize = 2048;
@@ -16,26 +16,6 @@ const EXPORTED: usize = 32;
 const SPANS: [f64; 5] = [1.0 / 128.0, 1.0 / 64.0, 1.0 / 32.0, 1.0 / 16.0, 1.0 / 8.0];
 /// Acceptances that are this close together are merged at once.
 const TICK: Duration = Duration::from_micros(200);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sender {
-    Us,
-    /// Another process, which shares our limits.
-    Peer,
-}
-
-/// One attempt, or several acceptances that were merged into the last of them.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    pub(super) number: Number,
-    pub(super) first_sent: Moment,
-    pub(super) sent: Moment,
-    pub(super) answered: Moment,
-    pub(super) count: u32,
-    pub(super) traits: Traits,
-    pub(super) fate: Fate,
-    pub(super) sender: Sender,
-}
 
 impl Entry {
     pub(super) fn is_rejected(&self) -> bool {
@@ -80,31 +60,12 @@ impl Log {
     }
 
     /// Puts the attempts of other processes in their places.
-    pub(super) fn merge(&mut self, attempts: impl Iterator<Item = Attempts>, now: Moment) {
-        let entry = |it: Attempts| {
-            let Attempts {
-                first_sent,
-                answered,
-                count,
-                traits,
-                fate,
-                ..
-            } = it;
+    pub(super) fn merge(&mut self, attempts: impl Iterator<Item = Entry>, now: Moment) {
+        for mut entry in attempts {
             // The numbers from now on are for our own attempts.
-            let sent = it.sent.min(now - TICK);
-            let (number, sender) = (Number::at(sent), Sender::Peer);
-            Entry {
-                number,
-                first_sent: first_sent.min(sent),
-                sent,
-                answered,
-                count,
-                traits,
-                fate,
-                sender,
-            }
-        };
-        for mut entry in attempts.map(entry) {
+            entry.sent = entry.sent.min(now - TICK);
+            (entry.number, entry.first_sent) =
+                (Number::at(entry.sent), entry.first_sent.min(entry.sent));
             let mut at = self.entries.partition_point(|it| it.number < entry.number);
             while self
                 .entries
@@ -127,7 +88,7 @@ impl Log {
         cursor: &mut Number,
         young: Moment,
         now: Moment,
-    ) -> Vec<Attempts> {
+    ) -> Vec<Entry> {
         let start = self.entries.partition_point(|it| it.number <= *cursor);
         let own = self.entries[start..]
             .iter()
@@ -141,24 +102,7 @@ impl Log {
             (entry.fate, entry.answered) = (Fate::Accepted, now);
         }
         thin(&mut entries, EXPORTED, Breadth::ROUTE, now);
-        let newest = &entries[entries.len().saturating_sub(8 * EXPORTED)..];
-        let attempts = |&Entry {
-                            first_sent,
-                            sent,
-                            answered,
-                            count,
-                            traits,
-                            fate,
-                            ..
-                        }| Attempts {
-            first_sent,
-            sent,
-            answered,
-            count,
-            traits,
-            fate,
-        };
-        newest.iter().map(attempts).collect()
+        entries.split_off(entries.len().saturating_sub(8 * EXPORTED))
     }
 
     #[inline]

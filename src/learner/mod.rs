@@ -383,6 +383,8 @@ impl Learner {
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         let learned = self.learned.as_ref().map_or(0, |it| it.bytes());
-        self.log.entries.capacity() * size_of::<log::Entry>() + self.quotas.heap_bytes() + learned
+        self.log.entries.capacity() * size_of::<crate::limit::Entry>()
+            + self.quotas.heap_bytes()
+            + learned
     }
 }

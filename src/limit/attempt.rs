@@ -51,13 +51,23 @@ pub(crate) enum Fate {
     Rejected(Option<Nanos>),
 }
 
-/// One attempt, or several acceptances that were merged into the last of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Us,
+    /// Another process, which shares our limits.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    Peer,
+}
+
+/// In a log: one attempt, or several acceptances that were merged into the last of them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Attempts {
+pub(crate) struct Entry {
+    pub(crate) number: Number,
     pub(crate) first_sent: Moment,
     pub(crate) sent: Moment,
     pub(crate) answered: Moment,
     pub(crate) count: u32,
     pub(crate) traits: Traits,
     pub(crate) fate: Fate,
+    pub(crate) sender: Sender,
 }

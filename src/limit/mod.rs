@@ -7,6 +7,7 @@ mod bucket;
 mod credential;
 mod gate;
 mod group;
+mod group_map;
 mod latency;
 mod limits;
 mod meter;
@@ -18,19 +19,21 @@ mod route;
 mod scope;
 mod speed;
 mod status;
+mod strength;
 mod target;
 mod time;
 mod unit;
 
 pub(crate) use self::attempt::{
-    Attempts, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Number, Stamp,
+    Entry, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Number, Sender, Stamp,
 };
 pub(crate) use self::bucket::Bucket;
-pub(crate) use self::credential::{Credentials, Strength, is_secret_of};
+pub(crate) use self::credential::{Credentials, is_secret_of};
 pub(crate) use self::gate::{Applicant, Depth, Gate, Hold, Patience, Ticket};
 #[cfg(feature = "serde")]
 pub(crate) use self::group::Parts;
-pub(crate) use self::group::{Breadth, Breadths, Group, GroupMap, Traits};
+pub(crate) use self::group::{Breadth, Group, Traits};
+pub(crate) use self::group_map::{Breadths, GroupMap};
 pub(crate) use self::latency::{FIRST_PATIENCE, Latency};
 pub use self::limits::Limits;
 pub(crate) use self::limits::{Limit, Shape};
@@ -48,6 +51,7 @@ pub use self::status::Basis;
 pub(crate) use self::status::{
     Certainty, Change, Confidence, Figure, Findings, News, Restraint, Slot, Status, Support,
 };
+pub(crate) use self::strength::Strength;
 pub(crate) use self::target::Target;
 #[cfg(any(feature = "axum", feature = "server", feature = "testing"))]
 pub(crate) use self::time::whole_seconds;

@@ -7,7 +7,7 @@ use super::clock::StoreClock;
 use super::tickets::Tickets;
 use super::wire::{AccountsAnswer, AccountsAsk};
 use crate::governor::supply::{Booking, Hearsay, SharedLimits};
-use crate::limit::{Alias, Attempts, Findings, Moment, Patience, ScopeKey, Ticket};
+use crate::limit::{Alias, Entry, Findings, Moment, Patience, ScopeKey, Ticket};
 
 /// A correction is told this soon.
 const CORRECTED_WITHIN: Duration = Duration::from_millis(30);
@@ -111,7 +111,7 @@ impl SharedLimits for Accounts {
         self.board.tell_findings(alias, findings);
     }
 
-    fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Attempts>) {
+    fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Entry>) {
         self.board.tell_attempts(alias, attempts);
     }
 

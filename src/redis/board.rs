@@ -13,7 +13,7 @@ use super::wire::{BoardAnswer, BoardAsk};
 use crate::governor::supply::Hearsay;
 use crate::learner::as_hearsay;
 use crate::limit::{
-    Alias, Attempts, Basis, Breadth, Fate, Findings, Moment, Parts, Status, Traits,
+    Alias, Basis, Breadth, Entry, Fate, Findings, Moment, Number, Parts, Sender, Status, Traits,
 };
 use crate::stored::record::{AliasRecord, GroupRecord, Hex, Record};
 
@@ -42,7 +42,7 @@ struct Note {
 struct AttemptsRecord([u64; 3], u32, [u32; 4], Option<u64>);
 
 impl AttemptsRecord {
-    fn new(it: &Attempts, now: Moment) -> Self {
+    fn new(it: &Entry, now: Moment) -> Self {
         let Parts {
             is_write,
             section,
@@ -58,12 +58,14 @@ impl AttemptsRecord {
         Self(times, it.count, [is_write, section, route, object], hint)
     }
 
-    fn read(self, then: Moment) -> Attempts {
+    fn read(self, then: Moment) -> Entry {
         let Self(times, count, [is_write, section, route, object], hint) = self;
         let [first_sent, sent, answered] = times.map(|it| then - Duration::from_micros(it));
         let rejected =
             |hint| Fate::Rejected((hint > 0).then(|| Duration::from_micros(hint).into()));
-        Attempts {
+        Entry {
+            number: Number::at(sent),
+            sender: Sender::Peer,
             first_sent,
             sent,
             answered,
@@ -95,7 +97,7 @@ fn topic(alias: Alias, findings: &Findings) -> Topic {
 struct Inbox {
     /// Each with when it was written.
     findings: HashMap<u64, (Findings, Moment)>,
-    attempts: Vec<Attempts>,
+    attempts: Vec<Entry>,
 }
 
 #[derive(Debug, Default)]
@@ -103,7 +105,7 @@ pub(super) struct Board {
     id: u64,
     notes: u64,
     unsent_findings: HashMap<Topic, Findings>,
-    unsent_attempts: HashMap<Alias, Vec<Attempts>>,
+    unsent_attempts: HashMap<Alias, Vec<Entry>>,
     /// The groups that the store may have findings for.
     topics: HashMap<Topic, (Traits, Breadth)>,
     inboxes: HashMap<Alias, Inbox>,
@@ -143,7 +145,7 @@ impl Board {
         self.unsent_findings.insert(topic, findings);
     }
 
-    pub(super) fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Attempts>) {
+    pub(super) fn tell_attempts(&mut self, alias: Alias, attempts: Vec<Entry>) {
         self.unsent_attempts
             .entry(alias)
             .or_default()

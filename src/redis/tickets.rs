@@ -347,6 +347,11 @@ impl Tickets {
         self.is_urgent &= !self.unsent.is_empty();
         let order = |key: Key| {
             let booth = self.booths.get_mut(&key)?;
+            if booth.booking.alias.is_none() {
+                // Its origin has become crowded since, so the calls that wait must take shares.
+                (booth.wanted, booth.correction) = (None, 0);
+                self.settled.push(key.0);
+            }
             let (alias, (figure, shape, rate)) = (booth.booking.alias?, booth.booking.limit()?);
             let (amount, count, horizon) = booth.wanted.take().unwrap_or_default();
             let owed = booth.booking.status.full_at - now;

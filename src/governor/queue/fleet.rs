@@ -15,8 +15,8 @@ use crate::governor::lines::WaiterId;
 use crate::governor::scopes::ScopeId;
 use crate::governor::supply::{Booking, SharedLimits};
 use crate::limit::{
-    Alias, Attempts, Basis, Breadth, Fate, Findings, Gate, Hold, Moment, Number, Patience,
-    ScopeKey, Stamp, Status, Ticket, Traits, Unit,
+    Alias, Basis, Breadth, Entry, Fate, Findings, Gate, Hold, Moment, Number, Patience, ScopeKey,
+    Stamp, Status, Ticket, Traits, Unit,
 };
 
 /// An account's attempts are told for this long after it was last rejected, or last met a learned limit.
@@ -151,7 +151,7 @@ impl Queue {
         else {
             return false;
         };
-        let is_rejected = |it: &Attempts| matches!(it.fate, Fate::Rejected(_));
+        let is_rejected = |it: &Entry| matches!(it.fate, Fate::Rejected(_));
         if !hearsay.findings.is_empty() || hearsay.attempts.iter().any(is_rejected) {
             self.watch(id, alias, now);
         }
@@ -159,7 +159,7 @@ impl Queue {
         let (Some(learner), account) = (&mut origin.learner, state.scope.identity) else {
             return false;
         };
-        let own = |it: Attempts| Attempts {
+        let own = |it: Entry| Entry {
             traits: it.traits.for_account(account),
             ..it
         };

@@ -1,10 +1,7 @@
 //! What a learner shows of its limits and attempts, and takes in from elsewhere.
 
-use super::belief::Belief;
 use super::{Learner, Traffic};
-use crate::limit::{
-    Basis, Entry, Fate, Findings, Group, Moment, News, Number, Sender, Status, Traits,
-};
+use crate::limit::{Basis, Entry, Findings, Group, Moment, News, Number, Sender, Status, Traits};
 
 impl Learner {
     /// Whether it has ever had a limit to show.
@@ -94,8 +91,8 @@ impl Learner {
 
     pub(crate) fn import(&mut self, attempts: impl Iterator<Item = Entry>, now: Moment) {
         let count = |it: &Entry| {
-            if let Some(learned) = self.learned.as_mut().filter(|_| it.fate == Fate::Accepted) {
-                learned.for_each(&it.traits, Belief::on_peer_accepted);
+            if let Some(learned) = &mut self.learned {
+                learned.on_peers_attempts(it);
             }
         };
         self.log.merge(attempts.inspect(count), now);

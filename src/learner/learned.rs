@@ -13,6 +13,7 @@ use crate::limit::{
     Applicant, Basis, Breadth, Change, Entry, Gate, Group, GroupMap, Hold, Moment, News, Number,
     Stamp, Status, Support, Ticket, Traits,
 };
+use crate::policy::Refusal;
 
 const LIMITS_PER_GROUP: usize = 3;
 /// An object's limit is lent to the objects of this many of its route's latest rejections.
@@ -209,6 +210,17 @@ impl Learned {
             Purpose::Test
         } else {
             Purpose::Ordinary
+        }
+    }
+
+    /// A run of rejections that is spread over several processes is a run all the same.
+    pub(super) fn on_peers_attempts(&mut self, attempts: &Entry) {
+        if attempts.is_rejected() {
+            self.noise
+                .on_rejected(Refusal::Failure, 1, Purpose::Ordinary);
+        } else {
+            (0..attempts.count.min(64)).for_each(|_| self.noise.on_accepted(Purpose::Ordinary));
+            self.for_each(&attempts.traits, Belief::on_peer_accepted);
         }
     }
 

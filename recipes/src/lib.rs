@@ -12,12 +12,14 @@ use hyper_util::rt::TokioExecutor;
 use octocrab::service::middleware::base_uri::BaseUriLayer;
 use octocrab::service::middleware::extra_headers::ExtraHeadersLayer;
 use octocrab::{AuthState, Octocrab, OctocrabBuilder};
+use rustls::crypto::aws_lc_rs;
 use tonic::transport::Channel;
 use tower::{BoxError, Layer, ServiceBuilder};
 use tower_retry_after::{Adapter, RetryAfterLayer};
 
 pub fn github(base: Uri, token: HeaderValue) -> Result<Octocrab, BoxError> {
-    let https = HttpsConnectorBuilder::new().with_native_roots()?;
+    let https = HttpsConnectorBuilder::new()
+        .with_provider_and_native_roots(aws_lc_rs::default_provider())?;
     let https = https.https_or_http().enable_http1().build();
     let headers = vec![(USER_AGENT, "my-app".parse()?), (AUTHORIZATION, token)];
     let github = OctocrabBuilder::new_empty()

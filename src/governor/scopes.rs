@@ -141,7 +141,7 @@ impl Scopes {
     #[cold]
     fn insert(&mut self, scope: ScopeKey, settings: &Settings, now: Moment) -> ScopeId {
         // Sweeping after growth in proportion costs constant time for each scope.
-        if self.scopes.len() >= (2 * KEPT_IDLE).max(self.survivors + self.survivors / 8) {
+        if self.scopes.len() >= (KEPT_IDLE / 4 * 7).max(self.survivors + self.survivors / 8) {
             self.sweep(now);
         }
         let origin = *self.origin_ids.entry(origin_key(scope)).or_insert_with(|| {

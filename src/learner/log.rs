@@ -18,7 +18,7 @@ const SPANS: [f64; 5] = [1.0 / 128.0, 1.0 / 64.0, 1.0 / 32.0, 1.0 / 16.0, 1.0 / 
 const TICK: Duration = Duration::from_micros(200);
 
 impl Entry {
-    pub(super) fn is_rejected(&self) -> bool {
+    pub(crate) fn is_rejected(&self) -> bool {
         matches!(self.fate, Fate::Rejected(_))
     }
 

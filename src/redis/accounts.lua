@@ -21,13 +21,8 @@ local notes_key = KEYS[5]
 local function trade_notes(board_key)
   local cursor, kept_for, count = number(), number(), number()
   if count > 0 then
-    local old = redis.call('ZRANGEBYSCORE', board_key, 0, now - kept_for, 'LIMIT', 0, PAGE)
-    if #old > 0 then
-      redis.call('ZREM', board_key, unpack(old))
-      redis.call('HDEL', notes_key, unpack(old))
-    end
-    local newest = redis.call('ZRANGE', board_key, -1, -1, 'WITHSCORES')[2]
-    local written = max(now, tonumber(newest) or 0)
+    sweep(board_key, now - kept_for, 'HDEL', notes_key)
+    local written = end_of_log(board_key)
     for i = 1, count do
       local field = text()
       redis.call('HSET', notes_key, field, text())

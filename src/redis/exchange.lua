@@ -29,6 +29,21 @@ local function keep_until(key, time)
   if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl) end
 end
 
+-- Clears a page of members scored up to `time` from a set, and by `command` from its partner.
+local function sweep(key, time, command, partner_key)
+  local old = redis.call('ZRANGEBYSCORE', key, 0, time, 'LIMIT', 0, PAGE)
+  if #old > 0 then
+    redis.call('ZREM', key, unpack(old))
+    redis.call(command, partner_key, unpack(old))
+  end
+end
+
+-- New entries of a log are scored after this, so that no reader's cursor has passed them.
+local function end_of_log(key)
+  local newest = redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
+  return max(now, tonumber(newest) or 0)
+end
+
 -- Members ----------------------------------------------------------------------------------------
 
 local me, others, present, rank = nil, {}, 1, 0
@@ -219,13 +234,8 @@ keep_until(members_key, now)
 
 local cursor, kept_for, lift_all, changes = number(), number(), number() == 1, number()
 if lift_all or changes > 0 then
-  local ended = redis.call('ZRANGEBYSCORE', pauses_key, 0, now - lease, 'LIMIT', 0, PAGE)
-  if #ended > 0 then
-    redis.call('ZREM', pauses_key, unpack(ended))
-    redis.call('ZREM', log_key, unpack(ended))
-  end
-  local newest = redis.call('ZRANGE', log_key, -1, -1, 'WITHSCORES')[2]
-  local written, latest = max(now, tonumber(newest) or 0), now
+  sweep(pauses_key, now - lease, 'ZREM', log_key)
+  local written, latest = end_of_log(log_key), now
   local function write(tag, ends)
     written = written + 1
     redis.call('ZADD', pauses_key, ends or written, tag)

@@ -15,8 +15,8 @@ use crate::governor::lines::WaiterId;
 use crate::governor::scopes::ScopeId;
 use crate::governor::supply::{Booking, SharedLimits};
 use crate::limit::{
-    Alias, Basis, Breadth, Entry, Fate, Findings, Gate, Hold, Moment, Number, Patience, ScopeKey,
-    Stamp, Status, Ticket, Traits, Unit,
+    Alias, Basis, Breadth, Entry, Findings, Gate, Hold, Moment, Number, Patience, ScopeKey, Stamp,
+    Status, Ticket, Traits, Unit,
 };
 
 /// An account's attempts are told for this long after it was last rejected, or last met a learned limit.
@@ -151,8 +151,7 @@ impl Queue {
         else {
             return false;
         };
-        let is_rejected = |it: &Entry| matches!(it.fate, Fate::Rejected(_));
-        if !hearsay.findings.is_empty() || hearsay.attempts.iter().any(is_rejected) {
+        if !hearsay.findings.is_empty() || hearsay.attempts.iter().any(Entry::is_rejected) {
             self.watch(id, alias, now);
         }
         let (state, origin) = self.scopes.with_origin(id);

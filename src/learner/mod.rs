@@ -37,7 +37,7 @@ use crate::limit::{
     Applicant, Breadth, Fate, Group, Hold, Latency, Moment, Number, Patience, Stamp, Support,
     Ticket, Traits,
 };
-use crate::policy::{Reach, Report};
+use crate::policy::{Reach, Report, RequestsLeft};
 use crate::signal::NamedQuota;
 
 /// The most groups that limits are kept for, and that quotas are.
@@ -239,7 +239,7 @@ impl Learner {
                 .covering(traits)
                 .any(|it| it.explains(traits.size()));
         let is_unlike_others = group.breadth() != Breadth::ACCOUNT
-            || answer.report.quota.is_none_or(|it| it.remaining > 0);
+            || answer.report.requests_left != RequestsLeft::None;
         match answer.report.reach {
             Reach::Url => Some(traits.group(Breadth::RESOURCE)),
             Reach::Account => None,

@@ -16,6 +16,13 @@ impl Breadths {
         self.0 |= 1 << breadth.0;
     }
 
+    #[inline]
+    fn pop_narrowest(&mut self) -> Option<Breadth> {
+        let bit = { self.0 }.checked_ilog2()?;
+        self.0 ^= 1 << bit;
+        Some(Breadth(bit as u8))
+    }
+
     /// The group of each breadth that a request is in.
     #[inline]
     pub(crate) fn groups_of(mut self, traits: &Traits) -> impl Iterator<Item = Group> + use<'_> {
@@ -62,7 +69,11 @@ impl<T> GroupMap<T> {
 
     #[inline]
     pub(crate) fn narrowest(&self, traits: &Traits) -> Option<(Group, &T)> {
-        self.covering(traits).last()
+        let mut breadths = self.breadths;
+        iter::from_fn(|| breadths.pop_narrowest()).find_map(|breadth| {
+            let group = traits.group(breadth);
+            Some((group, self.map.get(&group)?))
+        })
     }
 
     pub(crate) fn insert(&mut self, group: Group, entry: T) {

@@ -1,15 +1,12 @@
 //! What has been spent against a limit, and so when it has room.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::window::Window;
 use super::{
     Basis, Breadth, Bucket, Cost, Depth, Figure, Gate, Limit, Limits, Moment, Rate, Restraint,
     Shape, Slot, Status, Traits, Unit,
 };
-
-/// A sliding window keeps about this many times at most, however large its count.
-const SLIDING_STEPS: u32 = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Meter {
@@ -20,11 +17,7 @@ pub(crate) struct Meter {
 #[derive(Clone, Debug)]
 enum Usage {
     Bucket(Bucket),
-    Window {
-        /// When each amount began to count, oldest first.
-        amounts: VecDeque<(Moment, u32)>,
-        total: u64,
-    },
+    Window(Window),
     InFlight(usize),
 }
 
@@ -32,10 +25,7 @@ impl Meter {
     pub(crate) fn new(limit: Limit) -> Self {
         let usage = match limit.shape {
             Shape::Bucket(rate) => Usage::Bucket(Bucket::new(rate)),
-            Shape::Sliding(_) | Shape::Fixed(_) => Usage::Window {
-                amounts: VecDeque::new(),
-                total: 0,
-            },
+            Shape::Sliding(_) | Shape::Fixed(_) => Usage::Window(Window::default()),
             Shape::InFlight(_) => Usage::InFlight(0),
         };
         Self { limit, usage }
@@ -69,49 +59,21 @@ impl Meter {
     /// When time alone has made room for `amount`. More than the limit ever holds needs all its room.
     #[inline]
     pub(crate) fn ready_at(&self, amount: u32) -> Moment {
-        match (&self.usage, self.limit.shape.rate()) {
+        match &self.usage {
             _ if amount == 0 => Moment::START,
-            (Usage::Bucket(bucket), _) => bucket.ready_at(amount),
-            (Usage::Window { amounts, total }, Some(rate)) => {
-                let mut excess = total.saturating_sub(rate.count().saturating_sub(amount).into());
-                let leaving = amounts.iter().take_while(|(_, amount)| {
-                    let must_leave = excess > 0;
-                    excess = excess.saturating_sub((*amount).into());
-                    must_leave
-                });
-                leaving
-                    .last()
-                    .map_or(Moment::START, |(at, _)| *at + rate.period())
-            }
-            _ => Moment::START,
+            Usage::Bucket(bucket) => bucket.ready_at(amount),
+            Usage::Window(window) => window.ready_at(amount, self.limit.shape),
+            Usage::InFlight(_) => Moment::START,
         }
     }
 
     /// Spends `amount`, whether or not there is room.
     #[inline]
     pub(crate) fn take(&mut self, amount: u32, now: Moment) {
-        match (&mut self.usage, self.limit.shape) {
-            (Usage::Bucket(bucket), _) => bucket.take(amount, now),
-            (Usage::InFlight(count), _) => *count += 1,
-            (Usage::Window { amounts, total }, shape) => {
-                let period = shape.rate().map_or(Duration::ZERO, |rate| rate.period());
-                while let Some(&(_, left)) = amounts.front().filter(|(at, _)| *at + period <= now) {
-                    *total = total.saturating_sub(left.into());
-                    amounts.pop_front();
-                }
-                let step = |at: Moment| {
-                    at.since(Moment::START)
-                        .over((period / SLIDING_STEPS).into()) as u64
-                };
-                *total += u64::from(amount);
-                match (amounts.back_mut(), shape) {
-                    (Some((_, sum)), Shape::Fixed(_)) => *sum = sum.saturating_add(amount),
-                    (Some((at, sum)), _) if step(*at) == step(now) => {
-                        (*at, *sum) = (now, sum.saturating_add(amount));
-                    }
-                    _ => amounts.push_back((now, amount)),
-                }
-            }
+        match &mut self.usage {
+            Usage::Bucket(bucket) => bucket.take(amount, now),
+            Usage::Window(window) => window.take(amount, self.limit.shape, now),
+            Usage::InFlight(count) => *count += 1,
         }
     }
 
@@ -127,12 +89,7 @@ impl Meter {
     pub(crate) fn revoke(&mut self, amount: u32, age: Duration) {
         match &mut self.usage {
             Usage::Bucket(bucket) => bucket.revoke(amount, age),
-            Usage::Window { amounts, total } => {
-                if let Some((_, sum)) = amounts.back_mut() {
-                    let amount = amount.min(*sum);
-                    (*sum, *total) = (*sum - amount, *total - u64::from(amount));
-                }
-            }
+            Usage::Window(window) => window.revoke(amount),
             Usage::InFlight(_) => {}
         }
     }
@@ -154,11 +111,8 @@ impl Meter {
             (Usage::InFlight(count), Shape::InFlight(cap)) => {
                 cap.saturating_sub(*count).try_into().unwrap_or(u32::MAX)
             }
-            (Usage::Window { amounts, .. }, Shape::Sliding(rate) | Shape::Fixed(rate)) => {
-                let counted = amounts.iter().filter(|(at, _)| *at + rate.period() > now);
-                counted.fold(rate.count(), |left, (_, amount)| {
-                    left.saturating_sub(*amount)
-                })
+            (Usage::Window(window), Shape::Sliding(rate) | Shape::Fixed(rate)) => {
+                window.left(rate, now)
             }
             _ => 0,
         }
@@ -207,7 +161,7 @@ impl Meter {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         match &self.usage {
-            Usage::Window { amounts, .. } => amounts.capacity() * size_of::<(Moment, u32)>(),
+            Usage::Window(window) => window.heap_bytes(),
             _ => 0,
         }
     }

@@ -23,6 +23,7 @@ mod strength;
 mod target;
 mod time;
 mod unit;
+mod window;
 
 pub(crate) use self::attempt::{
     Entry, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Number, Sender, Stamp,

@@ -10,9 +10,9 @@ use http::{HeaderMap, StatusCode};
 use super::idempotency::Effect;
 use super::transient;
 use crate::StopReason;
-use crate::policy::{Reach, Refusal, Report, Source};
+use crate::policy::{Reach, Refusal, Report, RequestsLeft, Source};
 use crate::replay::Redirect;
-use crate::signal::{Dialects, Envelope, Kind, NamedQuota, Portion, Quota};
+use crate::signal::{Dialects, Envelope, Kind, NamedQuota, Portion};
 
 /// What came of an attempt, as a [classifier](crate::Builder::classify) sees it.
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ pub(crate) struct Judgement {
     pub(crate) status: Option<StatusCode>,
     /// The server's hint or, if it answered, the reset of a spent quota.
     pub(crate) hint: Option<Duration>,
-    pub(crate) quota: Option<Quota>,
+    pub(crate) requests_left: RequestsLeft,
     pub(crate) evidence: Evidence,
     /// A 403 with a spent quota, and nothing else to make it a throttle. That is also how a request
     /// that is forbidden looks when it spends the last of the quota.
@@ -133,7 +133,7 @@ impl Judgement {
     #[inline]
     pub(crate) fn report(&self) -> Option<Report> {
         let is_429 = self.status == Some(StatusCode::TOO_MANY_REQUESTS);
-        let is_spent = self.quota.is_some_and(|quota| quota.remaining == 0);
+        let is_spent = self.requests_left == RequestsLeft::None;
         let refusal = match self.kind {
             // Our host took the request. What another says is about its own limits.
             _ if self.redirect == Redirect::OtherHost => return Some(Report::elsewhere()),
@@ -150,7 +150,7 @@ impl Judgement {
         Some(Report {
             refusal,
             hint: self.hint,
-            quota: self.quota,
+            requests_left: self.requests_left,
             source: match self.redirect {
                 Redirect::Relayed => Source::Relay,
                 _ => Source::Origin,
@@ -223,7 +223,11 @@ impl Classifier {
             is_presumed: signal.is_presumed(),
             status: Some(status),
             hint,
-            quota: signal.quota(),
+            requests_left: match signal.remaining() {
+                None => RequestsLeft::Unreported,
+                Some(0) => RequestsLeft::None,
+                Some(_) => RequestsLeft::Some,
+            },
             redirect: Redirect::None,
             reach: signal.reach(),
             evidence: match envelope {

@@ -15,7 +15,7 @@ use tower::retry::budget::Budget;
 use self::backoff::Backoff;
 use self::classify::Classifier;
 use self::idempotency::Keys;
-pub(crate) use self::report::{Refusal, Report, Source};
+pub(crate) use self::report::{Refusal, Report, RequestsLeft, Source};
 use crate::replay::{Allowance, DrainLimits};
 pub(crate) use crate::signal::Reach;
 use crate::{ConfigError, RequestHead, Scope};

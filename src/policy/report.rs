@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::signal::{Quota, Reach};
+use crate::signal::Reach;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Report {
     pub(crate) refusal: Option<Refusal>,
     /// The server's hint. On an accepted attempt, the reset of a quota that it spent.
     pub(crate) hint: Option<Duration>,
-    pub(crate) quota: Option<Quota>,
+    pub(crate) requests_left: RequestsLeft,
     pub(crate) source: Source,
     pub(crate) reach: Reach,
     /// Which of its call's attempts it was, if it was rejected.
@@ -19,7 +19,9 @@ pub(crate) struct Report {
 impl Report {
     #[inline]
     pub(crate) fn speaks_of_limits(&self) -> bool {
-        self.refusal.is_some() || self.hint.is_some() || self.quota.is_some()
+        self.refusal.is_some()
+            || self.hint.is_some()
+            || self.requests_left != RequestsLeft::Unreported
     }
 
     /// The request was taken, and all that was said is about another host.
@@ -37,6 +39,15 @@ pub(crate) enum Refusal {
     Throttle,
     /// It may be a limit, an outage or an accident, as a 503 may.
     Failure,
+}
+
+/// What the tightest of an answer's quotas of requests has left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum RequestsLeft {
+    #[default]
+    Unreported,
+    None,
+    Some,
 }
 
 /// Who answered.

@@ -1,5 +1,7 @@
 //! A call's request, in whatever form lets it be sent next.
 
+use std::mem;
+
 use http::HeaderValue;
 
 use super::body::{BodyFactory, Maker, ReplayBody};
@@ -73,16 +75,16 @@ impl<Req: HttpRequest> Saved<Req> {
     #[inline]
     pub(crate) fn take(&mut self, factory: Option<&BodyFactory>, allowance: &Allowance) -> Req {
         self.head();
-        let mut request = self.request.take().expect(UNSENT);
-        if self.streams.is_none() {
-            self.request = request.bare_copy();
-            if self.request.is_none() {
-                let bodies = factory.and_then(BodyFactory::maker);
-                let bodies = bodies.or_else(|| request.body_mut()?.record(allowance));
-                self.streams = bodies.map(|bodies| request.bare_copies(bodies));
-            }
+        let (Some(request), None) = (&mut self.request, &self.streams) else {
+            return self.request.take().expect(UNSENT);
+        };
+        if let Some(copy) = request.bare_copy() {
+            return mem::replace(request, copy);
         }
-        request
+        let bodies = factory.and_then(BodyFactory::maker);
+        let bodies = bodies.or_else(|| request.body_mut()?.record(allowance));
+        self.streams = bodies.map(|bodies| request.bare_copies(bodies));
+        self.request.take().expect(UNSENT)
     }
 
     /// Gives up a request that will not be sent again, so that nothing is recorded for it.

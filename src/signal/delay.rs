@@ -87,6 +87,13 @@ impl Unit {
     }
 }
 
+/// The time until a date in one of HTTP's three forms.
+pub(super) fn until_standard_date(text: &[u8], present: &Present<'_>) -> Option<Duration> {
+    Some(saturate(
+        date::standard(text)?.saturating_sub(present.instant()),
+    ))
+}
+
 /// The time until `number`, if it is a plausible Unix time in seconds or a finer unit.
 fn until_timestamp(number: Duration, now: Duration, max_age: Duration) -> Option<Duration> {
     let plausible = now.saturating_sub(max_age).max(EARLIEST_TIMESTAMP)..=now.saturating_add(YEAR);

@@ -2,7 +2,6 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
-use foldhash::HashMap;
 use http::header::AGE;
 use http::{HeaderMap, HeaderName, StatusCode};
 
@@ -10,8 +9,8 @@ use super::body::{self, BodyRule};
 use super::coding::{Coding, PREFIX_BYTES};
 use super::dialect::Role;
 use super::evidence::Listing;
-use super::reading::Reading;
-use super::text::Fields;
+use super::fields::{Fields, KnownHeaders};
+use super::weighing::Weighing;
 use super::{Dialect, Envelope, NamedQuota, Portion, Reach, Signal, graphql, grpc, ietf, vendors};
 
 /// A table of [`Dialect`]s, all of which are tried on every response. Clones are cheap.
@@ -22,8 +21,7 @@ pub struct Dialects(Arc<Table>);
 
 #[derive(Clone)]
 struct Table {
-    /// Every header that is read. One with no role is read for the sake of another.
-    headers: HashMap<HeaderName, Option<Role>>,
+    headers: KnownHeaders,
     body: Vec<BodyRule>,
     hinted: Vec<(StatusCode, Reach)>,
 }
@@ -31,11 +29,11 @@ struct Table {
 impl Dialects {
     pub(super) fn built_in() -> &'static Self {
         static BUILT_IN: LazyLock<Dialects> = LazyLock::new(|| {
+            let mut headers = KnownHeaders::default();
+            headers.entry(&AGE);
+            headers.entry(&ietf::POLICY);
             let empty = Dialects(Arc::new(Table {
-                headers: [AGE, ietf::POLICY.clone()]
-                    .map(|name| (name, None))
-                    .into_iter()
-                    .collect(),
+                headers,
                 body: Vec::new(),
                 hinted: Vec::new(),
             }));
@@ -52,10 +50,10 @@ impl Dialects {
         for (name, role) in dialect.headers {
             if let Role::Remaining(quota) = &role {
                 for member in quota.all_names() {
-                    table.headers.entry(member.clone()).or_default();
+                    table.headers.entry(member);
                 }
             }
-            table.headers.insert(name, Some(role));
+            *table.headers.entry(&name) = Some(role);
         }
         table.body.extend(dialect.body);
         table.hinted.extend(dialect.hinted);
@@ -104,26 +102,25 @@ impl Dialects {
         now: impl Fn() -> SystemTime,
         quotas: &mut Vec<NamedQuota>,
     ) -> Signal {
-        let (mut fields, mut roles) = (Fields(Vec::new()), Vec::new());
-        for (name, value) in headers {
-            let Some(role) = self.0.headers.get(name) else {
-                continue;
-            };
-            // The lines of one header come together.
-            if fields.0.last().is_none_or(|it| it.0 != name.as_str()) {
-                roles.extend(role.as_ref().map(|role| (name, role)));
-            }
-            fields.0.reserve(8 * usize::from(fields.0.is_empty()));
-            fields.0.push((name.as_str(), value.as_bytes()));
+        match self.0.headers.among(headers) {
+            Some(fields) => self.weigh(envelope, status, &fields, &now, quotas),
+            None => Signal::from_status(status),
         }
-        if roles.is_empty() {
-            return Signal::from_status(status);
-        }
-        let mut reading = Reading::new(envelope, status, headers, &fields, &now);
-        roles
-            .into_iter()
-            .for_each(|(name, role)| reading.add(name, role));
-        reading.finish(&self.0.hinted, quotas)
+    }
+
+    fn weigh(
+        &self,
+        envelope: Envelope,
+        status: StatusCode,
+        fields: &Fields<'_>,
+        now: &dyn Fn() -> SystemTime,
+        quotas: &mut Vec<NamedQuota>,
+    ) -> Signal {
+        let mut weighing = Weighing::new(envelope, status, fields, now);
+        fields
+            .roles()
+            .for_each(|(name, role)| weighing.add(name, role));
+        weighing.finish(&self.0.hinted, quotas)
     }
 
     /// The headers present that have a role.
@@ -156,7 +153,7 @@ impl Dialects {
     /// The hint, veto and quota headers present, fit for a log.
     pub(crate) fn wait_headers<'a>(&'a self, headers: &'a HeaderMap) -> impl fmt::Display + 'a {
         Listing::new(headers, |name| {
-            let mut roles = self.0.headers.values().flatten();
+            let mut roles = self.0.headers.roles();
             self.0.headers.get(name).is_some_and(Option::is_some)
                 || *name == ietf::POLICY
                 || *name == grpc::PUSHBACK
@@ -174,7 +171,7 @@ impl Default for Dialects {
 impl fmt::Debug for Dialects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Dialects")
-            .field("headers", &self.0.headers.len())
+            .field("headers", &self.0.headers.roles().count())
             .field("body_markers", &self.0.body.len())
             .finish()
     }

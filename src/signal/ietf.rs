@@ -6,8 +6,9 @@
 use http::HeaderName;
 
 use super::date::Present;
+use super::fields::Fields;
 use super::quota::{Counts, NamedQuota, Tally};
-use super::text::{Fields, count, split_once, strip_prefix, trim};
+use super::text::{count, split_once, strip_prefix, trim};
 use super::{Quota, Unit};
 
 pub(super) static RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");

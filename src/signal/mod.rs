@@ -27,13 +27,14 @@ mod delay;
 mod dialect;
 mod dialects;
 mod evidence;
+mod fields;
 mod graphql;
 mod grpc;
 mod ietf;
 mod quota;
-mod reading;
 mod text;
 mod vendors;
+mod weighing;
 
 use std::time::{Duration, SystemTime};
 

@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Unit;
 use super::date::Present;
-use super::text::{Fields, count, split_once, strip_prefix, trim};
+use super::fields::Fields;
+use super::text::{count, split_once, strip_prefix, trim};
 
 /// No more of one response's quotas than this are followed.
 const MOST_QUOTAS: usize = 8;

@@ -39,30 +39,6 @@ pub(super) fn items_of<'a>(
     })
 }
 
-/// The few lines of a response's head that a dialect may read. Searching these is quicker than hashing each
-/// name that a quota may use.
-pub(super) struct Fields<'a>(pub(super) Vec<(&'a str, &'a [u8])>);
-
-impl<'a> Fields<'a> {
-    #[inline]
-    pub(super) fn lines<'b>(
-        &'b self,
-        name: &'b HeaderName,
-    ) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
-        let name = name.as_str();
-        self.0.iter().filter(move |it| it.0 == name).map(|it| it.1)
-    }
-
-    /// As [`items`] gives them.
-    #[inline]
-    pub(super) fn items<'b>(
-        &'b self,
-        name: &'b HeaderName,
-    ) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
-        items_of(self.lines(name))
-    }
-}
-
 /// Splits off the longest prefix whose bytes all pass `test`.
 pub(super) fn split_while(text: &[u8], test: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
     let end = text.iter().position(|byte| !test(byte));

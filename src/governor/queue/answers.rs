@@ -159,7 +159,14 @@ impl Queue {
     /// Has a fit made, if there is a `question`.
     #[inline]
     pub(super) fn pose(&mut self, id: ScopeId, question: Option<Question>, now: Moment) {
-        if let Some(question) = question.filter(|_| !self.defers_fit(id, now)) {
+        if let Some(question) = question {
+            self.order_fit(id, question, now);
+        }
+    }
+
+    #[cold]
+    fn order_fit(&mut self, id: ScopeId, question: Question, now: Moment) {
+        if !self.defers_fit(id, now) {
             self.scopes[id].users += 1;
             self.errands.questions.push((id, question));
         }

@@ -3,20 +3,21 @@
 use std::time::{Duration, SystemTime};
 
 use http::header::AGE;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderName, StatusCode};
 
 use super::body::names_error;
-use super::date::{self, Present};
+use super::date::Present;
+use super::delay::until_standard_date;
 use super::dialect::Role;
+use super::fields::Fields;
 use super::quota::Tally;
-use super::text::{Fields, count, items_of, trim};
+use super::text::{count, items_of, trim};
 use super::{Envelope, Kind, NamedQuota, Reach, Signal, Unit, grpc, ietf};
 
 /// What the headers seen so far have said.
-pub(super) struct Reading<'a> {
+pub(super) struct Weighing<'a> {
     signal: Signal,
     envelope: Envelope,
-    headers: &'a HeaderMap,
     fields: &'a Fields<'a>,
     present: Present<'a>,
     coarse_hint: Option<Duration>,
@@ -25,20 +26,18 @@ pub(super) struct Reading<'a> {
     quotas: Tally,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> Weighing<'a> {
     pub(super) fn new(
         envelope: Envelope,
         status: StatusCode,
-        headers: &'a HeaderMap,
         fields: &'a Fields<'a>,
         clock: &'a dyn Fn() -> SystemTime,
     ) -> Self {
         Self {
             signal: Signal::from_status(status),
             envelope,
-            headers,
             fields,
-            present: Present::new(headers, clock),
+            present: Present::new(fields.headers, clock),
             coarse_hint: None,
             fine_hint: None,
             vetoed: false,
@@ -53,14 +52,11 @@ impl<'a> Reading<'a> {
             Role::GrpcStatus => self.add_grpc_status(),
             Role::Hint(unit) => {
                 // A date has a comma of its own, so each line is first read whole.
-                let (fields, hint) = (self.fields, |text| unit.hint(text, &self.present));
-                let hints =
-                    fields
-                        .lines(name)
-                        .filter_map(|line| match date::standard(trim(line)) {
-                            Some(_) => hint(trim(line)),
-                            None => items_of([line].into_iter()).filter_map(hint).max(),
-                        });
+                let hint = |text| unit.hint(text, &self.present);
+                let hints = self.fields.lines(name).filter_map(|line| {
+                    let date = until_standard_date(trim(line), &self.present);
+                    date.or_else(|| items_of([line].into_iter()).filter_map(hint).max())
+                });
                 let longest = match unit {
                     Unit::Seconds => &mut self.coarse_hint,
                     Unit::Milliseconds => &mut self.fine_hint,
@@ -99,7 +95,7 @@ impl<'a> Reading<'a> {
     }
 
     fn add_grpc_status(&mut self) {
-        let Some((kind, pushback)) = grpc::read(self.headers) else {
+        let Some((kind, pushback)) = grpc::read(self.fields.headers) else {
             return;
         };
         self.vetoed |= kind == Kind::Vetoed;

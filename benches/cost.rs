@@ -1,7 +1,8 @@
 //! What the layer adds to a call that is never throttled, beside what its peers add.
 //!
 //! The contenders take turns in short rounds, so that the machine's drift falls on all alike. With
-//! the arguments `count <bare|ours|peer|DIALECT> <GET|POST>` it only makes 100,000 calls, for callgrind.
+//! the arguments `count <[reqwest-]bare|ours|peer|DIALECT> <GET|POST>` it only makes 100,000 calls, for
+//! callgrind.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -122,9 +123,9 @@ impl Middleware for Beneath {
     }
 }
 
-async fn send_in_turn(client: ClientWithMiddleware, method: Method) {
+async fn send_in_turn(client: ClientWithMiddleware, method: Method, calls: u32) {
     let url: reqwest::Url = URL.parse().unwrap();
-    for _ in 0..CALLS {
+    for _ in 0..calls {
         let mut request = reqwest::Request::new(method.clone(), url.clone());
         *request.headers_mut() = unthrottled::request_headers();
         *request.body_mut() =
@@ -133,7 +134,8 @@ async fn send_in_turn(client: ClientWithMiddleware, method: Method) {
     }
 }
 
-fn through_middleware(runtime: &Runtime, method: &Method) -> [Duration; 3] {
+/// The bare client, ours and the peer.
+fn with_middleware() -> [ClientWithMiddleware; 3] {
     let builder = || ClientBuilder::new(reqwest::Client::new());
     let retry = RetryTransientMiddleware::new_with_policy(
         ExponentialBackoff::builder().build_with_max_retries(4),
@@ -146,12 +148,15 @@ fn through_middleware(runtime: &Runtime, method: &Method) -> [Duration; 3] {
             .with(retry)
             .with(Beneath(AMPLE.gates())),
     ];
-    let clients = stacks.map(|stack| stack.with(Terminal).build());
+    stacks.map(|stack| stack.with(Terminal).build())
+}
+
+fn through_middleware(runtime: &Runtime, method: &Method) -> [Duration; 3] {
     race(
         ROUNDS,
-        clients.map(|client| {
+        with_middleware().map(|client| {
             on(runtime, 1, move || {
-                send_in_turn(client.clone(), method.clone())
+                send_in_turn(client.clone(), method.clone(), CALLS)
             })
         }),
     )
@@ -208,11 +213,14 @@ fn main() {
         .filter(|argument| argument != "--bench")
         .collect();
     if let [_, who, method] = &arguments[..] {
-        let method = method.parse().unwrap();
+        let (method, [bare, ours, peer]) = (method.parse().unwrap(), with_middleware());
         return match who.as_str() {
             "bare" => one.block_on(call_in_turn(inner(), method, 100_000)),
             "ours" => one.block_on(call_in_turn(AMPLE.layer().layer(inner()), method, 100_000)),
             "peer" => one.block_on(call_in_turn(hand_built(AMPLE, inner()), method, 100_000)),
+            "reqwest-bare" => one.block_on(send_in_turn(bare, method, 100_000)),
+            "reqwest-ours" => one.block_on(send_in_turn(ours, method, 100_000)),
+            "reqwest-peer" => one.block_on(send_in_turn(peer, method, 100_000)),
             dialect => one.block_on(call_in_turn(
                 AMPLE.layer().layer(answering(dialect)),
                 method,

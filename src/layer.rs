@@ -5,6 +5,7 @@ use tower::Layer;
 
 use crate::observe::Observers;
 use crate::policy::Policy;
+use crate::replay::Inner;
 use crate::{Builder, Governor, RetryAfter, Stats};
 
 /// Paces the requests to an HTTP service, and retries those that it rejects.
@@ -64,7 +65,7 @@ impl<S> Layer<S> for RetryAfterLayer {
 
     fn layer(&self, inner: S) -> RetryAfter<S> {
         self.governor().count_service();
-        RetryAfter::new(inner, self.clone())
+        RetryAfter::new(inner, Inner::of::<S>(), self.clone())
     }
 }
 

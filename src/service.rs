@@ -20,12 +20,8 @@ pub struct RetryAfter<S> {
 }
 
 impl<S> RetryAfter<S> {
-    pub(crate) fn new(inner: S, layer: RetryAfterLayer) -> Self {
-        Self {
-            inner,
-            kind: Inner::of::<S>(),
-            layer,
-        }
+    pub(crate) fn new(inner: S, kind: Inner, layer: RetryAfterLayer) -> Self {
+        Self { inner, kind, layer }
     }
 
     /// The inner service.

@@ -29,7 +29,7 @@ use crate::limit::{
 use crate::policy::Report;
 use crate::policy::classify::Judgement;
 use crate::policy::idempotency::{Effect, Safety};
-use crate::replay::{Drained, Inner, Peeked, Redirect, Saved};
+use crate::replay::{Drained, Head, Inner, Peeked, Redirect, Saved};
 use crate::{
     Error, Governor, HttpRequest, Replay, ReplayBody, RequestHead, RequestOptions, RetryAfterLayer,
     StopReason,
@@ -295,30 +295,30 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
             true => Safety::Idempotent,
             false => policy.keys.apply(request),
         };
+        let mut payload = request.body_mut().map_or(Payload::EMPTY, |it| it.payload());
+        payload.size = options.cost.weight().map_or(payload.size, Size::Stated);
+        let (method, target, headers) = (request.method(), request.target(), request.headers());
         let mut credentials = Credentials::default();
-        self.request
-            .copy_head(|name, value| credentials.inspect(name, value));
-        let request = self.request.unsent();
+        let head = Head::copy(method, target, headers, |name, value| {
+            credentials.inspect(name, value)
+        });
         let stated = options
             .scope
             .or_else(|| Some(policy.scope.as_ref()?(&RequestHead::of(request))));
-        let scope = stated.as_ref().map_or_else(
-            || credentials.into_scope(request.target(), request.headers()),
-            |it| it.key,
-        );
-        let mut payload = request.body_mut().map_or(Payload::EMPTY, |it| it.payload());
-        payload.size = options.cost.weight().map_or(payload.size, Size::Stated);
+        let scope = stated
+            .as_ref()
+            .map_or_else(|| credentials.into_scope(target, headers), |it| it.key);
         self.admission.subject = Subject {
             scope,
             grouping: stated.map_or(Grouping::Found, |_| Grouping::Stated),
-            traits: Traits::new(scope, request.method(), request.target(), &payload),
+            traits: Traits::new(scope, method, target, &payload),
         };
         self.names = Names::of(
             stated.as_ref().map(|it| &it.name),
             payload.model.as_ref().map(|it| &it.1),
-            request,
         );
         self.role = Role::find(self.layer.governor(), request.identity());
+        self.request.keep_head(head);
         if let Some(budget) = &policy.budget {
             budget.deposit();
         }

@@ -16,7 +16,7 @@ const BRIEF: Duration = Duration::from_millis(200);
 const LOOKS: u32 = 8;
 const BETWEEN_LOOKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 
-/// The names in a request, which may have to be shown.
+/// The names in a request, which may have to be shown. That of its scope may yet turn out to be its credential.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Names {
     scope: Name,
@@ -31,29 +31,10 @@ impl Names {
 
     /// Boxed, since most requests have none.
     #[inline]
-    pub(super) fn of(
-        scope: Option<&Name>,
-        model: Option<&Name>,
-        request: &impl HttpRequest,
-    ) -> Option<Box<Self>> {
-        let scope = scope.filter(|it| !it.is_empty());
-        scope.or(model)?;
-        let is_secret = |it: &Name| {
-            is_secret_of(
-                it.start(),
-                it.is_whole(),
-                request.target(),
-                request.headers(),
-            )
-        };
-        let scope = scope.map_or(
-            Name::EMPTY,
-            |it| if is_secret(it) { Name::EMPTY } else { *it },
-        );
-        Some(Box::new(Self {
-            scope,
-            model: model.copied().unwrap_or(Name::EMPTY),
-        }))
+    pub(super) fn of(scope: Option<&Name>, model: Option<&Name>) -> Option<Box<Self>> {
+        scope.filter(|it| !it.is_empty()).or(model)?;
+        let [scope, model] = [scope, model].map(|it| *it.unwrap_or(&Name::EMPTY));
+        Some(Box::new(Self { scope, model }))
     }
 }
 
@@ -77,6 +58,19 @@ impl<Req: HttpRequest, Res> Call<Req, Res> {
     fn describe(&mut self) {
         let Names { scope, model } = *self.names.as_deref().unwrap_or(&Names::NONE);
         let (label, target) = (self.options.get().route.as_deref(), self.request.target());
+        let is_secret = |name: &Name| {
+            is_secret_of(
+                name.start(),
+                name.is_whole(),
+                target,
+                &self.request.headers(),
+            )
+        };
+        let scope = if scope.is_empty() || is_secret(&scope) {
+            Name::EMPTY
+        } else {
+            scope
+        };
         let route = self
             .layer
             .0

@@ -1,8 +1,9 @@
 //! A call's request, in whatever form lets it be sent next.
 
+use std::borrow::Cow;
 use std::mem;
 
-use http::HeaderValue;
+use http::HeaderMap;
 
 use super::body::{BodyFactory, Maker, ReplayBody};
 use super::head::Head;
@@ -40,8 +41,13 @@ impl<Req> Saved<Req> {
 impl<Req: HttpRequest> Saved<Req> {
     #[inline]
     pub(crate) fn head(&mut self) -> &Head {
-        if self.head.is_empty() {
-            self.copy_head(|_, _| {});
+        if let (true, Some(request)) = (self.head.is_empty(), &self.request) {
+            self.head = Head::copy(
+                request.method(),
+                request.target(),
+                request.headers(),
+                |_, _| {},
+            );
         }
         &self.head
     }
@@ -53,17 +59,17 @@ impl<Req: HttpRequest> Saved<Req> {
         }
     }
 
-    /// Copies the head now, and shows each header to `inspect` on the way.
-    #[inline]
-    pub(crate) fn copy_head(&mut self, inspect: impl FnMut(&str, &HeaderValue)) {
-        if let Some(request) = &self.request {
-            self.head = Head::copy(
-                request.method(),
-                request.target(),
-                request.headers(),
-                inspect,
-            );
+    pub(crate) fn headers(&self) -> Cow<'_, HeaderMap> {
+        match &self.request {
+            Some(request) if self.head.is_empty() => Cow::Borrowed(request.headers()),
+            _ => Cow::Owned(self.head.headers().unwrap_or_default()),
         }
+    }
+
+    /// Takes a copy of the head that has already been made.
+    #[inline]
+    pub(crate) fn keep_head(&mut self, head: Head) {
+        self.head = head;
     }
 
     /// Frees the copy of a request that is whole and has to wait.

@@ -18,6 +18,7 @@ use tower::{BoxError, Service};
 
 use self::boxed::boxed;
 use self::shared::Shared;
+use crate::replay::Inner;
 use crate::{Error, RetryAfter, RetryAfterLayer};
 
 type Boxed = BoxBody<Bytes, BoxError>;
@@ -85,6 +86,7 @@ where
         self.layer.governor().count_service();
         Adapter {
             inner: Shared::new(inner),
+            kind: Inner::of::<S>(),
             layer: self.clone(),
         }
     }
@@ -96,6 +98,7 @@ where
 /// downcasts to [`Error`].
 pub struct Adapter<S, B> {
     inner: Shared<S>,
+    kind: Inner,
     layer: AdapterLayer<B>,
 }
 
@@ -122,10 +125,11 @@ where
             self.inner.clone(),
             self.layer.layer.clone(),
         );
+        let kind = self.kind;
         let unwrapped = |error: Error| error.take_inner().unwrap_or_else(BoxError::from);
         match self.layer.make {
             Make::FromStream(make) => {
-                let call = RetryAfter::new(Converting { inner, make }, layer).call(request);
+                let call = RetryAfter::new(Converting { inner, make }, kind, layer).call(request);
                 Box::pin(async move { call.await.map_err(unwrapped) })
             }
             Make::FromBytes(make) => {
@@ -133,7 +137,8 @@ where
                 let whole: Boxing<_> = Box::pin(body.collect());
                 Box::pin(async move {
                     let request = Request::from_parts(head, whole.await?.to_bytes());
-                    let call = RetryAfter::new(Converting { inner, make }, layer).call(request);
+                    let call =
+                        RetryAfter::new(Converting { inner, make }, kind, layer).call(request);
                     call.await.map_err(unwrapped)
                 })
             }
@@ -196,6 +201,7 @@ impl<S, B> Clone for Adapter<S, B> {
     fn clone(&self) -> Self {
         Self {
             inner: self.inner.clone(),
+            kind: self.kind,
             layer: self.layer.clone(),
         }
     }

@@ -105,18 +105,19 @@ impl Queue {
         let Status {
             sample, breadth, ..
         } = *status;
-        let limits = self.scopes.origin_of(id).limits_of(&sample, now);
-        let limits = limits.filter(|it| {
+        let is_shared = |it: &Status| {
             it.breadth == breadth && (it.basis() == Basis::Learned || is_ticketed(it))
-        });
+        };
+        if !breadth.is_one_account() || !is_shared(status) {
+            return;
+        }
+        let limits = self.scopes.origin_of(id).limits_of(&sample, now);
         let findings = Findings {
             sample,
             breadth,
-            limits: limits.collect(),
+            limits: limits.filter(is_shared).collect(),
         };
-        let is_shared =
-            breadth.is_one_account() && (status.basis() == Basis::Learned || is_ticketed(status));
-        if let Some((store, alias)) = self.store(id).filter(|_| is_shared) {
+        if let Some((store, alias)) = self.store(id) {
             store.tell_findings(alias, findings);
             self.watch(id, alias, now);
         }

@@ -27,7 +27,7 @@ const RESERVE: f64 = 0.01;
 const USUAL_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
-struct Reading {
+struct Balance {
     stamp: Stamp,
     used: f64,
     /// The ledger's total, with that attempt.
@@ -49,9 +49,9 @@ pub(super) struct Budget {
     meter: Option<Box<Meter>>,
     /// In bytes.
     ledger: Ledger,
-    latest: Option<Reading>,
+    latest: Option<Balance>,
     /// The reading that the reset's movement is measured from.
-    anchor: Option<Reading>,
+    anchor: Option<Balance>,
     /// What the quota has lately fallen by, and for how many bytes.
     fallen: f64,
     bytes: f64,
@@ -110,7 +110,7 @@ impl Budget {
 
     /// When a window that the server has said is spent will have something again.
     pub(super) fn reset_at(&self) -> Option<Moment> {
-        let is_spent = |it: &Reading| it.used >= self.size && self.kind == Kind::Window;
+        let is_spent = |it: &Balance| it.used >= self.size && self.kind == Kind::Window;
         self.latest.filter(is_spent).map(|it| it.reset_at)
     }
 
@@ -150,7 +150,7 @@ impl Budget {
         let stated = quota.limit.unwrap_or(0).max(quota.remaining);
         self.size = self.size.max(stated as f64).min(u32::MAX.into());
         let reset = quota.reset.unwrap_or(USUAL_PERIOD);
-        let new = Reading {
+        let new = Balance {
             stamp,
             used: (self.size - quota.remaining as f64).max(0.0),
             bytes: self.ledger.with(stamp),
@@ -184,7 +184,7 @@ impl Budget {
     }
 
     /// A bucket's reset moves away as it is used, and a window's does not.
-    fn watch_reset(&mut self, new: Reading, speed: Speed) {
+    fn watch_reset(&mut self, new: Balance, speed: Speed) {
         let old = *self.anchor.get_or_insert(new);
         if new.stamp.sent + HINT_RESOLUTION >= old.reset_at || new.used < old.used {
             self.anchor = Some(new);
@@ -200,7 +200,7 @@ impl Budget {
     }
 
     /// Errors of order and of rounding cancel out from one reading to the next.
-    fn calibrate(&mut self, last: Reading, new: Reading, speed: Speed) {
+    fn calibrate(&mut self, last: Balance, new: Balance, speed: Speed) {
         let gap = new.stamp.sent - last.stamp.sent;
         let returned = match self.kind {
             Kind::Bucket => speed.over(gap).min(last.used),

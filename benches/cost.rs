@@ -213,14 +213,15 @@ fn main() {
         .filter(|argument| argument != "--bench")
         .collect();
     if let [_, who, method] = &arguments[..] {
-        let (method, [bare, ours, peer]) = (method.parse().unwrap(), with_middleware());
+        let method = method.parse().unwrap();
+        let client = |at: usize| with_middleware()[at].clone();
         return match who.as_str() {
             "bare" => one.block_on(call_in_turn(inner(), method, 100_000)),
             "ours" => one.block_on(call_in_turn(AMPLE.layer().layer(inner()), method, 100_000)),
             "peer" => one.block_on(call_in_turn(hand_built(AMPLE, inner()), method, 100_000)),
-            "reqwest-bare" => one.block_on(send_in_turn(bare, method, 100_000)),
-            "reqwest-ours" => one.block_on(send_in_turn(ours, method, 100_000)),
-            "reqwest-peer" => one.block_on(send_in_turn(peer, method, 100_000)),
+            "reqwest-bare" => one.block_on(send_in_turn(client(0), method, 100_000)),
+            "reqwest-ours" => one.block_on(send_in_turn(client(1), method, 100_000)),
+            "reqwest-peer" => one.block_on(send_in_turn(client(2), method, 100_000)),
             dialect => one.block_on(call_in_turn(
                 AMPLE.layer().layer(answering(dialect)),
                 method,

@@ -1,10 +1,9 @@
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::limit::Moment;
+use crate::runtime::Instant;
 
-/// Reads tokio's clock, so that paused-time tests work.
+/// Reads the runtime's clock, so that tokio's paused-time tests work.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock {
     start: Instant,

@@ -37,6 +37,21 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+/// Refuses, on the web, a feature that cannot work there.
+macro_rules! native_only {
+    ($($feature:literal: $why:literal,)*) => {$(
+        #[cfg(all(feature = $feature, target_family = "wasm", target_os = "unknown"))]
+        compile_error!(concat!("tower-retry-after's `", $feature, "` feature does not work on the web: ", $why));
+    )*};
+}
+
+native_only! {
+    "axum": "for axum's bodies, add `.streaming(axum::body::Body::new)` to the layer",
+    "redis": "it needs a TCP connection",
+    "server": "it needs the peer's address from a socket",
+    "testing": "it needs tokio's clock and sockets",
+}
+
 mod adapters;
 mod alarm;
 mod builder;
@@ -57,6 +72,7 @@ mod policy;
 mod redis;
 mod replay;
 mod request_head;
+mod runtime;
 mod scan;
 #[cfg(feature = "server")]
 pub mod server;

@@ -10,7 +10,9 @@ use http_body_util::BodyExt;
 use tower::layer::util::Stack;
 
 use crate::limit::Payload;
-use crate::replay::{Allowance, Maker, is_empty, payload_of_stream, record};
+use crate::replay::Allowance;
+use crate::replay::body::{Maker, is_empty, payload_of_stream};
+use crate::replay::recording::record;
 use crate::{Error, ReplayBody, RetryAfterLayer, StopReason};
 
 impl ReplayBody for Body {

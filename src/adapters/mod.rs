@@ -4,7 +4,7 @@ pub(crate) mod any_service;
 #[cfg(feature = "axum")]
 mod axum;
 #[cfg(feature = "reqwest")]
-mod reqwest;
+pub(crate) mod reqwest;
 #[cfg(feature = "reqwest-middleware")]
 mod reqwest_middleware;
 pub(crate) mod tower_http;

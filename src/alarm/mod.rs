@@ -5,12 +5,10 @@ mod watch;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use tokio::task::coop::unconstrained;
-use tokio::time::{Sleep, sleep_until};
-
 use self::watch::Post;
 use crate::clock::Clock;
 use crate::limit::Moment;
+use crate::runtime::{Sleep, sleep_until, unconstrained};
 
 #[derive(Default)]
 pub(crate) enum Alarm {

@@ -10,8 +10,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use slab::Slab;
-use tokio::runtime::{Handle, Id};
-use tokio::time::{Instant, sleep_until};
+
+use crate::runtime::{Handle, Id, Instant, sleep_until};
 
 /// How long one watch lasts.
 pub(super) const PERIOD: Duration = Duration::from_millis(100);

@@ -210,7 +210,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
             (judgement.kind, judgement.hint) = (Kind::TooLarge, None);
         }
         let postponed_stop = self.note_failure(judgement).postponed_stop;
-        let inner = response.extensions_mut().get::<Outcome>().copied();
+        let inner = response.outcome();
         // A body that cannot be put back is read as it is drained, and the governor waits for that.
         if judgement.evidence == Evidence::Enough || inner.is_some() {
             self.report_failure();
@@ -254,7 +254,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
             let latest = hint.map_or(Moment::NEVER, |hint| {
                 self.halfway_to_horizon(heard_at + hint)
             });
-            let retry_at = latest.min(heard_at + self.layer.0.policy.wait(attempt, hint));
+            let wait = self.layer.0.policy.wait(attempt, hint);
+            let retry_at = latest.min(heard_at + wait.max(judgement.hidden_hint()));
             let failure = self.failure();
             (failure.attempt, failure.heard_at, failure.hint) = (attempt, heard_at, hint);
             (failure.not_before, failure.retry_at) =

@@ -28,8 +28,8 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
     pub(super) fn succeed(&mut self, mut response: Res) -> Next<Res> {
         let eventful = self.attempts > 1 || !self.waited.is_zero();
         if eventful || Event::success_is_wanted() {
-            if let Some(inner) = response.extensions_mut().get() {
-                self.absorb(inner);
+            if let Some(inner) = response.outcome() {
+                self.absorb(&inner);
             }
             let outcome = Outcome {
                 status: Some(response.status()),
@@ -37,7 +37,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
             };
             self.tell(Some(&response), &outcome, |event| event.finished());
             if eventful {
-                response.extensions_mut().insert(outcome);
+                response.attach(outcome);
             }
         }
         self.attach_charge(&mut response);
@@ -79,7 +79,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
         let Some(mut response) = response else {
             return Next::Finish(Err(Error::new(reason, outcome, cause)));
         };
-        response.extensions_mut().insert(outcome);
+        response.attach(outcome);
         self.attach_charge(&mut response);
         Next::Finish(Ok(response))
     }
@@ -114,7 +114,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Call<Req, Res> {
                 self.admission.subject.scope,
                 cost.clone(),
             );
-            response.extensions_mut().insert(charge);
+            response.attach(charge);
         }
     }
 

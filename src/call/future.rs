@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
-use super::{BodyRead, Call, Enclosure, Next};
+use super::{Call, Enclosure, Next};
 use crate::alarm::Alarm;
 use crate::error::Cause;
 use crate::governor::Readiness;
 use crate::replay::{Drained, Peeked, Redirect};
+use crate::runtime::BoxFuture;
 use crate::{Error, HttpRequest, HttpResponse, StopReason};
 
 pin_project! {
@@ -36,8 +37,8 @@ pin_project! {
         // For the governor and the inner service. `Pending` once the latter has made us wait.
         Queued { inner_was: Readiness },
         Sending { #[pin] response: F, enclosure: Enclosure },
-        Peeking { body: BodyRead<Peeked<Res>>, redirect: Redirect },
-        Draining { body: BodyRead<Drained<Res>> },
+        Peeking { body: BoxFuture<Peeked<Res>>, redirect: Redirect },
+        Draining { body: BoxFuture<Drained<Res>> },
         BackingOff,
         Done,
     }

@@ -8,7 +8,6 @@ mod future;
 mod nesting;
 mod telling;
 
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -30,6 +29,7 @@ use crate::policy::Report;
 use crate::policy::classify::Judgement;
 use crate::policy::idempotency::{Effect, Safety};
 use crate::replay::{Drained, Head, Inner, Peeked, Redirect, Saved};
+use crate::runtime::BoxFuture;
 use crate::{
     Error, Governor, HttpRequest, Replay, ReplayBody, RequestHead, RequestOptions, RetryAfterLayer,
     StopReason,
@@ -41,13 +41,11 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// With no deadline and no timeout, an attempt is left to the client's own timeouts for this long.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(3600);
 
-type BodyRead<T> = Pin<Box<dyn Future<Output = T> + Send>>;
-
 /// What the retry loop does next.
 enum Next<Res> {
     Queue,
-    Peek(BodyRead<Peeked<Res>>, Redirect),
-    Drain(BodyRead<Drained<Res>>),
+    Peek(BoxFuture<Peeked<Res>>, Redirect),
+    Drain(BoxFuture<Drained<Res>>),
     BackOff,
     Finish(Result<Res, Error>),
 }

@@ -28,9 +28,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::{Duration, SystemTime};
-
-use tokio::runtime::Handle;
+use std::time::Duration;
 
 pub(crate) use self::admission::{
     Admission, Claim, DEAD_END, Deadline, Grouping, Readiness, Subject,
@@ -50,6 +48,7 @@ use self::timer::{Duty, TaskId, Timers};
 use crate::clock::Clock;
 use crate::limit::{Depth, Moment};
 use crate::observe::announce;
+use crate::runtime::{Handle, wall_clock};
 use crate::{ConfigError, Limits, Scope, Snapshot, SnapshotEntry, Stats, StopReason, Wait};
 
 /// The time before a governor starts, in which what it inherits was spent.
@@ -95,7 +94,7 @@ impl Governor {
     pub fn snapshot(&self) -> Snapshot {
         let entries = self.command(|queue, now| queue.entries(now));
         Snapshot {
-            taken_at: SystemTime::now(),
+            taken_at: wall_clock(),
             entries,
         }
     }

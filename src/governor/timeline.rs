@@ -6,9 +6,8 @@
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use tokio::runtime::{Handle, Id};
-
 use super::Governor;
+use crate::runtime::{Handle, Id, is_paused};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Timeline {
@@ -35,17 +34,6 @@ impl Timeline {
             }
         }
     }
-}
-
-/// Whether tokio's clock stands still while the system's moves.
-#[cold]
-fn is_paused() -> bool {
-    let before = tokio::time::Instant::now();
-    let tick = std::time::Instant::now();
-    while tick.elapsed().is_zero() {
-        std::hint::spin_loop();
-    }
-    tokio::time::Instant::now() == before
 }
 
 #[derive(Default)]

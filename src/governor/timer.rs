@@ -6,13 +6,12 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use tokio::runtime::{Handle, Id};
-
 use super::queue::Queue;
 use super::{Governor, State};
 use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::limit::Moment;
+use crate::runtime::{Handle, Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Duty {

@@ -3,15 +3,17 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
 use super::idempotency::Effect;
-use super::transient;
+use super::transient::{self, Failure};
 use crate::StopReason;
+use crate::limit::HINT_RESOLUTION;
 use crate::policy::{Reach, Refusal, Report, RequestsLeft, Source};
 use crate::replay::Redirect;
+use crate::runtime::{TRANSPORT, Transport, wall_clock};
 use crate::signal::{Dialects, Envelope, Kind, NamedQuota, Portion};
 
 /// What came of an attempt, as a [classifier](crate::Builder::classify) sees it.
@@ -87,6 +89,8 @@ pub(crate) struct Judgement {
     /// A 403 with a spent quota, and nothing else to make it a throttle. That is also how a request
     /// that is forbidden looks when it spends the last of the quota.
     pub(crate) is_presumed: bool,
+    /// There may have been a response that a browser kept from us, so it counts as a bare 503 does.
+    pub(crate) is_masked: bool,
     pub(crate) redirect: Redirect,
     pub(crate) reach: Reach,
 }
@@ -129,6 +133,16 @@ impl Judgement {
         }
     }
 
+    /// Its own call waits at least this long. A browser hides a `Retry-After` that the server has not
+    /// exposed, and the shortest wait that one asks for is a second.
+    pub(crate) fn hidden_hint(&self) -> Duration {
+        let is_bare = self.hint.is_none() && self.report().is_some_and(|it| it.refusal.is_some());
+        match TRANSPORT {
+            Transport::Fetch if is_bare => HINT_RESOLUTION,
+            _ => Duration::ZERO,
+        }
+    }
+
     /// What it says about the server's limits, if anything.
     #[inline]
     pub(crate) fn report(&self) -> Option<Report> {
@@ -142,7 +156,9 @@ impl Judgement {
             Kind::Vetoed if is_429 => Some(Refusal::Throttle),
             Kind::QuotaExhausted if is_429 && self.hint.is_some() => Some(Refusal::Throttle),
             Kind::Unavailable if is_spent => Some(Refusal::Throttle),
-            Kind::Unavailable if self.status.is_some() || self.effect == Effect::None => {
+            Kind::Unavailable
+                if self.status.is_some() || self.is_masked || self.effect == Effect::None =>
+            {
                 Some(Refusal::Failure)
             }
             _ => return None,
@@ -204,7 +220,7 @@ impl Classifier {
     ) -> Judgement {
         let mut signal = self
             .dialects
-            .read(envelope, status, headers, SystemTime::now, quotas);
+            .read(envelope, status, headers, wall_clock, quotas);
         let wants_body = self.dialects.wants_body(envelope, status, headers);
         if let (true, Some((body, seen))) = (wants_body, body) {
             signal = self.dialects.read_body(signal, headers, body, seen);
@@ -221,6 +237,7 @@ impl Classifier {
                 effect => effect,
             },
             is_presumed: signal.is_presumed(),
+            is_masked: false,
             status: Some(status),
             hint,
             requests_left: match signal.remaining() {
@@ -251,11 +268,15 @@ impl Classifier {
     }
 
     pub(crate) fn error(&self, error: &(dyn Error + 'static)) -> Judgement {
-        let effect = match self.retried {
-            Retried::Rejections => None,
-            Retried::TransientToo => transient::classify(error),
+        let mut judgement = match (transient::classify(error), self.retried) {
+            (Some(Failure::Unexplained), _) => Judgement {
+                is_masked: true,
+                ..Judgement::unanswered(Effect::Possible)
+            },
+            (None, _) | (_, Retried::Rejections) => Judgement::default(),
+            (Some(Failure::Unsent), _) => Judgement::unanswered(Effect::None),
+            (Some(Failure::Broken), _) => Judgement::unanswered(Effect::Possible),
         };
-        let mut judgement = effect.map(Judgement::unanswered).unwrap_or_default();
         if let Some(custom) = &self.custom {
             judgement.overrule(custom(Answer::Error(error)));
         }

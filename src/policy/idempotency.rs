@@ -10,6 +10,7 @@ use uuid::fmt::Hyphenated;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::classify::Judgement;
+use crate::runtime::{TRANSPORT, Transport};
 use crate::signal::Kind;
 use crate::{ConfigError, HttpRequest, Replay, ReplayBody, StopReason};
 
@@ -85,8 +86,10 @@ impl Keys {
     #[inline]
     pub(crate) fn apply(&self, request: &mut impl HttpRequest) -> Safety {
         // Go's HTTP client, and so a proxy that is written in Go, repeats a request that has a key
-        // and no body if its connection breaks.
-        let key_could_harm = self.support == KeySupport::Unknown && has_no_body(request);
+        // and no body if its connection breaks. A browser sends no request with a header that the
+        // server has not allowed.
+        let key_could_harm = self.support == KeySupport::Unknown
+            && (TRANSPORT == Transport::Fetch || has_no_body(request));
         let key = match request.headers_mut().try_entry(&self.header) {
             Ok(Entry::Occupied(key)) => key.into_mut(),
             Ok(Entry::Vacant(_)) if key_could_harm => return Safety::Unkeyed,

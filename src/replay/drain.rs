@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use http::{Response, Version};
 use http_body::Body;
-use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, timeout_at};
 
 use super::response::HttpResponse;
-use super::resumed::{Resumed, rewrap};
+use super::resumed::{Resumed, dismantle, rewrap};
+use crate::runtime::{Instant, consume_budget, run_until};
 use crate::signal::{PREFIX_BYTES, Portion};
 
 /// What a frame counts for at least, so that an endless run of empty frames ends.
@@ -40,7 +39,7 @@ pub(crate) struct Peeked<Res> {
 }
 
 pub(crate) enum Drained<Res> {
-    /// The body was short enough to keep, so the response can still be given to the caller.
+    /// The body was short enough to keep, or was left unread, so the response can still be given to the caller.
     Kept(Res),
     /// The body is gone, but for its start.
     Consumed(Response<Vec<u8>>),
@@ -53,14 +52,17 @@ pub(crate) async fn peek<Res: HttpResponse>(
     until: Instant,
     may_tell: impl Fn(&[u8]) -> bool,
 ) -> Peeked<Res> {
-    let Some(rewrap) = rewrap() else {
-        return Peeked {
-            response,
-            prefix: Vec::new(),
-            seen: Portion::Start,
-        };
+    let (response, rewrap) = match dismantle(response) {
+        Ok(parts) => parts,
+        Err(response) => {
+            return Peeked {
+                response,
+                prefix: Vec::new(),
+                seen: Portion::Start,
+            };
+        }
     };
-    let mut response = response.into_http().map(Resumed::new);
+    let mut response = response.map(Resumed::new);
     let prefix = read_prefix(response.body_mut(), PREFIX_BYTES, until, may_tell).await;
     let has_ended = !response.body().has_rest() && response.body().ahead.iter().all(Result::is_ok);
     Peeked {
@@ -79,7 +81,10 @@ pub(crate) async fn drain<Res: HttpResponse>(
     max_bytes: usize,
     until: Instant,
 ) -> Drained<Res> {
-    let mut response = response.into_http().map(Resumed::new);
+    let mut response = match response.into_http() {
+        Ok(response) => response.map(Resumed::new),
+        Err(response) => return Drained::Kept(response),
+    };
     let prefix = read_prefix(
         response.body_mut(),
         PREFIX_BYTES.min(max_bytes),
@@ -152,6 +157,5 @@ async fn read<B: Body>(
             consume_budget().await;
         }
     };
-    // Running out of time is one of the ways to be done.
-    let _ = timeout_at(until, frames).await;
+    run_until(until, frames).await;
 }

@@ -1,13 +1,13 @@
 //! Saving a request so that it can be sent again, and reading a rejected response.
 
-mod body;
+pub(crate) mod body;
 mod drain;
 mod head;
-mod recording;
+pub(crate) mod recording;
 mod redirect;
 mod request;
 mod response;
-mod resumed;
+pub(crate) mod resumed;
 mod saved;
 
 pub(crate) use self::body::BodyFactory;
@@ -23,8 +23,3 @@ pub(crate) use self::request::Sealed;
 pub use self::response::HttpResponse;
 pub(crate) use self::resumed::{can_resume, hold_until_end};
 pub(crate) use self::saved::Saved;
-#[cfg(any(feature = "axum", feature = "reqwest"))]
-pub(crate) use self::{
-    body::{Maker, is_empty, payload_of_stream},
-    recording::record,
-};

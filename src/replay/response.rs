@@ -3,15 +3,17 @@ use http_body::Body;
 
 use super::redirect::{Departure, Redirect};
 use super::request::Sealed;
+use crate::Outcome;
 use crate::adapters::tower_http::final_uri;
+use crate::runtime::MaybeSend;
 
 /// A response that the layer can read: `http::Response` with any `Send` body, or
 /// `reqwest::Response`.
 ///
 /// This trait is sealed.
-pub trait HttpResponse: Sealed + Sized + Send + 'static {
+pub trait HttpResponse: Sealed + Sized + MaybeSend + 'static {
     #[doc(hidden)]
-    type Body: Body<Error: Send> + Send + 'static;
+    type Body: Body<Error: MaybeSend> + MaybeSend + 'static;
 
     #[doc(hidden)]
     fn status(&self) -> StatusCode;
@@ -19,8 +21,22 @@ pub trait HttpResponse: Sealed + Sized + Send + 'static {
     #[doc(hidden)]
     fn headers(&self) -> &HeaderMap;
 
+    /// `None` if it has no room for any.
     #[doc(hidden)]
-    fn extensions_mut(&mut self) -> &mut Extensions;
+    fn extensions_mut(&mut self) -> Option<&mut Extensions>;
+
+    #[doc(hidden)]
+    fn attach(&mut self, value: impl Clone + Send + Sync + 'static) {
+        if let Some(extensions) = self.extensions_mut() {
+            extensions.insert(value);
+        }
+    }
+
+    /// What a layer beneath has said of the call.
+    #[doc(hidden)]
+    fn outcome(&mut self) -> Option<Outcome> {
+        self.extensions_mut()?.get().copied()
+    }
 
     #[doc(hidden)]
     fn has_no_body(&self) -> bool;
@@ -28,8 +44,9 @@ pub trait HttpResponse: Sealed + Sized + Send + 'static {
     #[doc(hidden)]
     fn redirect(&self, departure: Departure<'_>) -> Redirect;
 
+    /// Fails if that could not be undone.
     #[doc(hidden)]
-    fn into_http(self) -> Response<Self::Body>;
+    fn into_http(self) -> Result<Response<Self::Body>, Self>;
 
     #[doc(hidden)]
     fn from_http(response: Response<Self::Body>) -> Self;
@@ -37,7 +54,7 @@ pub trait HttpResponse: Sealed + Sized + Send + 'static {
 
 impl<B> Sealed for Response<B> {}
 
-impl<B: Body<Error: Send> + Send + 'static> HttpResponse for Response<B> {
+impl<B: Body<Error: MaybeSend> + MaybeSend + 'static> HttpResponse for Response<B> {
     type Body = B;
 
     fn status(&self) -> StatusCode {
@@ -48,8 +65,8 @@ impl<B: Body<Error: Send> + Send + 'static> HttpResponse for Response<B> {
         self.headers()
     }
 
-    fn extensions_mut(&mut self) -> &mut Extensions {
-        self.extensions_mut()
+    fn extensions_mut(&mut self) -> Option<&mut Extensions> {
+        Some(self.extensions_mut())
     }
 
     fn has_no_body(&self) -> bool {
@@ -60,8 +77,8 @@ impl<B: Body<Error: Send> + Send + 'static> HttpResponse for Response<B> {
         departure.redirect_to(final_uri(self.extensions()))
     }
 
-    fn into_http(self) -> Self {
-        self
+    fn into_http(self) -> Result<Self, Self> {
+        Ok(self)
     }
 
     fn from_http(response: Self) -> Self {

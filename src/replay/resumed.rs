@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
+use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
@@ -23,7 +24,7 @@ use crate::governor::Permit;
 type Item<B> = Result<Frame<Bytes>, <B as Body>::Error>;
 
 /// The frames that were read ahead, then the rest.
-pub(super) struct Resumed<B: Body> {
+pub(crate) struct Resumed<B: Body> {
     pub(super) ahead: VecDeque<Item<B>>,
     /// `None` once it has ended or failed.
     rest: Option<Pin<Box<B>>>,
@@ -97,13 +98,15 @@ impl<B: Body> Body for Resumed<B> {
     }
 }
 
-pub(super) type Rewrap<B> = fn(Resumed<B>) -> B;
+pub(crate) type Rewrap<B> = fn(Resumed<B>) -> B;
+
+/// `rewrap`, if its bodies are of type `B`.
+pub(crate) fn row<T: Body + 'static, B: Body + 'static>(rewrap: Rewrap<T>) -> Option<Rewrap<B>> {
+    (&rewrap as &dyn Any).downcast_ref().copied()
+}
 
 /// The function that makes a `B` of a `Resumed<B>`, if we know one.
 pub(super) fn rewrap<B: Body + 'static>() -> Option<Rewrap<B>> {
-    fn row<T: Body + 'static, B: Body + 'static>(rewrap: Rewrap<T>) -> Option<Rewrap<B>> {
-        (&rewrap as &dyn Any).downcast_ref().copied()
-    }
     fn boxed<E: Send + Sync + 'static, B: Body + 'static>() -> Option<Rewrap<B>> {
         row(BoxBody::<Bytes, E>::new).or(row(UnsyncBoxBody::<Bytes, E>::new))
     }
@@ -125,7 +128,7 @@ pub(super) fn rewrap<B: Body + 'static>() -> Option<Rewrap<B>> {
         #[cfg(feature = "axum")]
         row(axum::body::Body::new),
         #[cfg(feature = "reqwest")]
-        row(reqwest::Body::wrap),
+        crate::adapters::reqwest::rewrap(),
     ]
     .into_iter()
     .find_map(|rewrap| rewrap)
@@ -136,18 +139,31 @@ pub(crate) fn can_resume<Res: HttpResponse>() -> bool {
     rewrap::<Res::Body>().is_some()
 }
 
+type Dismantled<B> = (Response<B>, Rewrap<B>);
+
+/// Takes a response apart, if it can be put together again.
+pub(super) fn dismantle<Res: HttpResponse>(response: Res) -> Result<Dismantled<Res::Body>, Res> {
+    match rewrap() {
+        Some(rewrap) => Ok((response.into_http()?, rewrap)),
+        None => Err(response),
+    }
+}
+
 /// Keeps `permit` until the body ends or is dropped. Where the body cannot be wrapped, the
 /// response's extensions keep it.
-pub(crate) fn hold_until_end<Res: HttpResponse>(mut response: Res, permit: Permit) -> Res {
+pub(crate) fn hold_until_end<Res: HttpResponse>(response: Res, permit: Permit) -> Res {
     if response.has_no_body() {
         return response;
     }
-    let Some(rewrap) = rewrap() else {
-        response.extensions_mut().insert(Arc::new(permit));
-        return response;
+    let (response, rewrap) = match dismantle(response) {
+        Ok(parts) => parts,
+        Err(mut response) => {
+            response.attach(Arc::new(permit));
+            return response;
+        }
     };
     let permit = Some(permit);
-    Res::from_http(response.into_http().map(|body| {
+    Res::from_http(response.map(|body| {
         rewrap(Resumed {
             permit,
             ..Resumed::new(body)

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::record::{AliasRecord, Damage, Record, Seconds};
 use crate::learner::as_hearsay;
 use crate::limit::{Alias, Certainty, Moment, Restraint, Shape, Status};
+use crate::runtime::wall_clock;
 use crate::{Basis, Builder, Snapshot, SnapshotEntry};
 
 const VERSION: u32 = 1;
@@ -203,7 +204,9 @@ impl Builder {
     /// # Ok::<(), tower::BoxError>(())
     /// ```
     pub fn restore(mut self, snapshot: Snapshot) -> Self {
-        let age = snapshot.taken_at.elapsed().unwrap_or_default();
+        let age = wall_clock()
+            .duration_since(snapshot.taken_at)
+            .unwrap_or_default();
         self.heritage = Some(
             snapshot
                 .entries

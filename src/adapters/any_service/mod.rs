@@ -5,7 +5,6 @@ mod shared;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -19,10 +18,11 @@ use tower::{BoxError, Service};
 use self::boxed::boxed;
 use self::shared::Shared;
 use crate::replay::Inner;
+use crate::runtime::{BoxFuture, MaybeSend};
 use crate::{Error, RetryAfter, RetryAfterLayer};
 
 type Boxed = BoxBody<Bytes, BoxError>;
-type Boxing<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+type Boxing<T> = BoxFuture<Result<T, BoxError>>;
 
 /// # For SDKs
 ///
@@ -104,16 +104,16 @@ pub struct Adapter<S, B> {
 
 impl<S, A, B, R> Service<Request<A>> for Adapter<S, B>
 where
-    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
-        + Send
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: MaybeSend>
+        + MaybeSend
         + 'static,
     A: Body<Error: Into<BoxError>> + Send + 'static,
-    B: Send + 'static,
+    B: MaybeSend + 'static,
     R: Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<BoxBody<Bytes, BoxError>>;
     type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+    type Future = Boxing<Self::Response>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -154,10 +154,10 @@ struct Converting<S, M, B> {
 
 impl<S, M, B, R> Service<Request<M>> for Converting<S, M, B>
 where
-    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: Send>
-        + Send
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>, Future: MaybeSend>
+        + MaybeSend
         + 'static,
-    B: Send + 'static,
+    B: MaybeSend + 'static,
     R: Body<Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<Boxed>;

@@ -1,40 +1,24 @@
 //! reqwest's own request and response, since converting them loses the URL and redirects' replay.
 
+#[cfg_attr(
+    not(all(target_family = "wasm", target_os = "unknown")),
+    path = "native.rs"
+)]
+#[cfg_attr(all(target_family = "wasm", target_os = "unknown"), path = "web.rs")]
+mod platform;
+
 use std::mem;
 
-use http::{Extensions, HeaderMap, Method, StatusCode};
-use http_body::Body as _;
-use http_body_util::BodyExt;
-use reqwest::{Body, Request, Response, ResponseBuilderExt};
+use http::{HeaderMap, Method};
+use reqwest::{Body, Request};
 use tower::BoxError;
 use url::{Position, Url};
 
-use crate::limit::{Payload, Route, Target};
-use crate::replay::{
-    Allowance, Departure, Identity, Maker, Redirect, Sealed, is_empty, payload_of_stream, record,
-};
-use crate::{HttpRequest, HttpResponse, ReplayBody, RequestOptions};
-
-impl ReplayBody for Body {
-    fn try_clone(&self) -> Option<Self> {
-        self.is_end_stream().then(Self::default)
-    }
-
-    #[inline]
-    fn is_known_empty(&self) -> bool {
-        is_empty(self)
-    }
-
-    fn payload(&self) -> Payload {
-        self.as_bytes()
-            .map_or_else(|| payload_of_stream(self), Payload::of)
-    }
-
-    fn record(&mut self, allowance: &Allowance) -> Option<Maker<Self>> {
-        let source = mem::take(self).map_err(BoxError::from);
-        Some(record(self, source, allowance, Self::wrap))
-    }
-}
+pub(crate) use self::platform::rewrap;
+use crate::limit::{Route, Target};
+use crate::replay::body::Maker;
+use crate::replay::{Identity, Sealed};
+use crate::{HttpRequest, RequestOptions};
 
 #[inline]
 fn target_of(url: &Url) -> Target<'_> {
@@ -101,50 +85,6 @@ impl HttpRequest for Request {
 
     fn aim(&mut self, _: Target<'_>) -> Option<()> {
         Some(())
-    }
-}
-
-impl Sealed for Response {}
-
-impl HttpResponse for Response {
-    type Body = Body;
-
-    fn status(&self) -> StatusCode {
-        self.status()
-    }
-
-    fn headers(&self) -> &HeaderMap {
-        self.headers()
-    }
-
-    fn extensions_mut(&mut self) -> &mut Extensions {
-        self.extensions_mut()
-    }
-
-    fn has_no_body(&self) -> bool {
-        self.content_length() == Some(0)
-    }
-
-    fn redirect(&self, departure: Departure<'_>) -> Redirect {
-        match self.url().host_str() {
-            // A response that was built by hand, as in a mock, has a placeholder for its URL.
-            Some("no.url.provided.local") => Redirect::None,
-            _ => departure.ending_at(target_of(self.url())),
-        }
-    }
-
-    fn into_http(self) -> http::Response<Body> {
-        // reqwest reads the URL back from an extension that only its builder can make.
-        let mut carrier = http::Response::builder().url(self.url().clone());
-        let mut response = http::Response::from(self);
-        response
-            .extensions_mut()
-            .extend(carrier.extensions_mut().map(mem::take).unwrap_or_default());
-        response
-    }
-
-    fn from_http(response: http::Response<Body>) -> Self {
-        response.into()
     }
 }
 

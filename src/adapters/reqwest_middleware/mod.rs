@@ -1,3 +1,5 @@
+mod extended;
+
 use std::sync::{Mutex, PoisonError};
 
 use http::Extensions;
@@ -5,6 +7,7 @@ use reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next, Result};
 use tower::{BoxError, service_fn};
 
+use self::extended::Extended;
 use crate::call::Call;
 use crate::error::Cause;
 use crate::replay::Inner;
@@ -14,7 +17,10 @@ use crate::{Outcome, RequestOptions, ResponseFuture, RetryAfterLayer};
 ///
 /// An error from beneath is passed on as it came, with the [`Outcome`] left in the
 /// extensions. Any other is an `Error::Middleware` that downcasts to [`Error`](crate::Error).
-#[async_trait::async_trait]
+///
+/// On the web a response has no extensions, so its `Outcome` and `Charge` are left there too.
+#[cfg_attr(not(target_arch = "wasm32"), async_trait::async_trait)]
+#[cfg_attr(target_arch = "wasm32", async_trait::async_trait(?Send))]
 impl Middleware for RetryAfterLayer {
     async fn handle(
         &self,
@@ -32,8 +38,10 @@ impl Middleware for RetryAfterLayer {
             async move {
                 let extensions = loan.extensions();
                 extensions.remove::<Outcome>();
-                let result = next.run(request, extensions).await;
-                result.map_err(|error| with_outcome(error, extensions.remove()))
+                match next.run(request, extensions).await {
+                    Ok(response) => Ok(Extended::new(response, extensions.remove())),
+                    Err(error) => Err(with_outcome(error, extensions.remove())),
+                }
             }
         };
         let result = ResponseFuture::new(
@@ -41,10 +49,15 @@ impl Middleware for RetryAfterLayer {
             Call::new(self.clone(), request, options, Inner::Other),
         )
         .await;
-        result.map_err(|error| {
-            Loan::take(&lender).extensions().insert(*error.outcome());
-            error.downcast().unwrap_or_else(Error::middleware)
-        })
+        match result {
+            Ok(response) => {
+                Ok(response.finish(|more| Loan::take(&lender).extensions().extend(more)))
+            }
+            Err(error) => {
+                Loan::take(&lender).extensions().insert(*error.outcome());
+                Err(error.downcast().unwrap_or_else(Error::middleware))
+            }
+        }
     }
 }
 

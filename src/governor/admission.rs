@@ -104,6 +104,7 @@ pub(super) struct Untold(pub(super) Vec<News>);
 pub(super) struct Place {
     pub(super) scope: ScopeId,
     pub(super) turn: Turn,
+    /// When it arrived, put later by the time that its attempts took.
     pub(super) since: Moment,
 }
 

@@ -16,6 +16,7 @@ mod schedule;
 mod scopes;
 mod settings;
 mod sleepers;
+mod stalls;
 pub(crate) mod supply;
 mod timeline;
 mod timer;
@@ -343,6 +344,9 @@ impl Governor {
     #[inline]
     fn locked<T>(&self, action: impl FnOnce(&mut State) -> T) -> (T, Option<Errands>) {
         let mut guard = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(due) = guard.timers.due() {
+            guard.queue.notice_stall(due, self.clock().now());
+        }
         let result = action(&mut guard);
         let State { queue, timers } = &mut *guard;
         if !timers.is_empty() {

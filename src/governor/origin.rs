@@ -60,6 +60,12 @@ impl Origin {
         self.traffic.waiting > 0
     }
 
+    /// Takes in that the program has not been running until `now`.
+    pub(super) fn on_stall(&mut self, now: Moment) {
+        self.traffic.resumed_at = now;
+        self.learner.iter_mut().for_each(Learner::on_stall);
+    }
+
     /// Ends the pauses whose probes have been out for too long to be rejected.
     #[inline]
     pub(super) fn presume(&mut self, traits: &Traits, now: Moment) -> Option<Question> {
@@ -189,9 +195,9 @@ impl Origin {
             self.on_rejected(rejection, extent, subject.grouping, answer, now);
             return None;
         }
-        self.traffic
-            .latency
-            .on_accepted(answer.at.since(stamp.sent));
+        if let Some(took) = self.traffic.took(stamp, answer.at) {
+            self.traffic.latency.on_accepted(took);
+        }
         let question = self.reopen(stamp, traits, now);
         if let Some(reset) = rejection.hint {
             let is_followed = match self.learner {
@@ -204,13 +210,13 @@ impl Origin {
                     .impose(traits.group(Breadth::ACCOUNT), &rejection);
             }
         }
-        question.or_else(|| self.learner.as_mut()?.review(&self.traffic.latency, now))
+        question.or_else(|| self.learner.as_mut()?.review(&self.traffic, now))
     }
 
     #[inline]
     fn reopen(&mut self, accepted: Stamp, traits: &Traits, now: Moment) -> Option<Question> {
         let ended = self.pauses.on_accepted(accepted, traits)?;
-        (self.learner.as_mut()?).on_reopened((ended.first, ended.last), &self.traffic.latency, now)
+        (self.learner.as_mut()?).on_reopened((ended.first, ended.last), &self.traffic, now)
     }
 
     #[cold]
@@ -223,9 +229,9 @@ impl Origin {
         now: Moment,
     ) {
         let Rejection { stamp, traits, .. } = rejection;
-        self.traffic
-            .latency
-            .on_rejected(answer.at.since(stamp.sent));
+        if let Some(took) = self.traffic.took(stamp, answer.at) {
+            self.traffic.latency.on_rejected(took);
+        }
         // What pauses when there is no learner to ask, or the user has stated the scope.
         let whole = traits.group(match (answer.report.reach, grouping) {
             (Reach::Url, Grouping::Found) => Breadth::RESOURCE,

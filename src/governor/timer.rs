@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use super::queue::Queue;
 use super::{Governor, State};
@@ -12,6 +13,9 @@ use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::limit::Moment;
 use crate::runtime::{Handle, Id};
+
+/// While calls wait only for answers it still fires this often, since its lateness is what shows a stall.
+const HEARTBEAT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Duty {
@@ -57,6 +61,17 @@ impl Timers {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// When the last of the timers that are asleep should fire.
+    #[inline]
+    pub(super) fn due(&self) -> Option<Moment> {
+        let is_asleep = |task: &&Task| task.id.1 == Duty::Timer && task.waker.is_some();
+        self.0
+            .iter()
+            .filter(is_asleep)
+            .map(|task| task.armed_for)
+            .max()
     }
 
     fn find(&mut self, id: TaskId) -> Option<&mut Task> {
@@ -114,9 +129,14 @@ impl Enlisted {
                 timers.remove(self.id.take()?, queue);
                 return None;
             }
-            queue.dispatch(self.governor.clock().now());
-            timers.arm(self.id?, queue.alarm(), waker);
-            Some(queue.alarm())
+            let now = self.governor.clock().now();
+            queue.dispatch(now);
+            let next = match queue.alarm() {
+                Moment::NEVER => now + HEARTBEAT,
+                alarm => alarm,
+            };
+            timers.arm(self.id?, next, waker);
+            Some(next)
         })
     }
 

@@ -40,6 +40,7 @@ pub(crate) struct Question {
     pub(super) rejection: Number,
     pub(super) precedent: Option<Breadth>,
     pub(super) latency: Latency,
+    pub(super) resumed_at: Moment,
     pub(super) now: Moment,
     /// The end of its pause, if that is still to come.
     pub(super) paused_until: Moment,
@@ -135,7 +136,10 @@ impl Question {
                 continue;
             }
             tried.push(numbers);
-            let history = History::of(members, &repeats, self.now);
+            let history = History {
+                resumed_at: self.resumed_at,
+                ..History::of(members, &repeats, self.now)
+            };
             let Some((score, fit)) = self.fit(group, history, all) else {
                 continue;
             };
@@ -277,6 +281,7 @@ mod tests {
                     latency,
                     now,
                     paused_until: Moment::START,
+                    resumed_at: Moment::START,
                 };
                 return question.answer().fit.unwrap();
             }

@@ -34,8 +34,8 @@ use self::quota::Quotas;
 use self::ramp::Ramp;
 use crate::Rate;
 use crate::limit::{
-    Applicant, Breadth, Fate, Group, Hold, Latency, Moment, Number, Patience, Stamp, Support,
-    Ticket, Traits,
+    Applicant, Breadth, Fate, Group, Hold, Latency, Moment, Nanos, Number, Patience, Stamp,
+    Support, Ticket, Traits,
 };
 use crate::policy::{Reach, Report, RequestsLeft};
 use crate::signal::NamedQuota;
@@ -94,9 +94,17 @@ pub(crate) struct Traffic {
     pub(crate) attempts: u64,
     /// How many other processes, which share our limits, are busy.
     pub(crate) peers: u32,
+    /// The end of the last time that the program was not running.
+    pub(crate) resumed_at: Moment,
 }
 
 impl Traffic {
+    /// How long an attempt took, unless a stall hides that.
+    #[inline]
+    pub(crate) fn took(&self, stamp: Stamp, answered: Moment) -> Option<Nanos> {
+        (stamp.sent >= self.resumed_at).then(|| answered.since(stamp.sent))
+    }
+
     fn learned<'a>(&self, learned: &'a mut Option<Box<Learned>>) -> &'a mut Learned {
         learned.get_or_insert_with(|| Box::new(Learned::after(self.attempts)))
     }
@@ -249,20 +257,20 @@ impl Learner {
 
     /// A fit, if a review of the rejections that were put down to chance is due.
     #[inline]
-    pub(crate) fn review(&mut self, latency: &Latency, now: Moment) -> Option<Question> {
+    pub(crate) fn review(&mut self, traffic: &Traffic, now: Moment) -> Option<Question> {
         let last = self.learned.as_mut()?.take_review()?;
-        self.ask(Occasion::Review, (last, last), latency, now)
+        self.ask(Occasion::Review, (last, last), traffic, now)
     }
 
     /// A fit for a pause that has ended, given the first and the last attempt that it rejected.
     pub(crate) fn on_reopened(
         &mut self,
         rejected: (Number, Number),
-        latency: &Latency,
+        traffic: &Traffic,
         now: Moment,
     ) -> Option<Question> {
         self.learned.as_mut()?.noise.on_reopened();
-        self.ask(Occasion::Block, rejected, latency, now)
+        self.ask(Occasion::Block, rejected, traffic, now)
     }
 
     /// The same for a pause that has not ended, since other processes must know the limit when it does.
@@ -270,10 +278,10 @@ impl Learner {
         &mut self,
         rejected: Number,
         paused_until: Moment,
-        latency: &Latency,
+        traffic: &Traffic,
         now: Moment,
     ) -> Option<Question> {
-        let question = self.ask(Occasion::Block, (rejected, rejected), latency, now)?;
+        let question = self.ask(Occasion::Block, (rejected, rejected), traffic, now)?;
         Some(Question {
             paused_until,
             ..question
@@ -284,7 +292,7 @@ impl Learner {
         &mut self,
         occasion: Occasion,
         (first, last): (Number, Number),
-        latency: &Latency,
+        traffic: &Traffic,
         now: Moment,
     ) -> Option<Question> {
         let learned = self.learned.as_mut()?;
@@ -304,7 +312,8 @@ impl Learner {
             traits,
             rejection: rejected.number,
             precedent: learned.precedent,
-            latency: *latency,
+            latency: traffic.latency,
+            resumed_at: traffic.resumed_at,
             now,
             paused_until: Moment::START,
         })
@@ -373,6 +382,11 @@ impl Learner {
     /// When a quota that covers such requests, and is spent, will be back.
     pub(crate) fn reset_at(&self, traits: &Traits) -> Option<Moment> {
         self.quotas.covering(traits).map(|it| it.reset_at()).max()?
+    }
+
+    /// Starts slowly again, since all that waited through a stall would otherwise go at once.
+    pub(crate) fn on_stall(&mut self) {
+        self.ramp.restart();
     }
 
     /// Frees the log, which can be filled again.

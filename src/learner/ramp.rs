@@ -20,6 +20,7 @@ const LONGEST_TRUSTED_PERIOD: Duration = Duration::from_secs(60);
 /// Rejections are quick, so an attempt counts for less as it ages, and for nothing after `patience`.
 #[derive(Debug)]
 pub(super) struct Ramp {
+    first_allowance: f64,
     allowance: f64,
     at_risk: f64,
     updated_at: Moment,
@@ -34,10 +35,15 @@ impl Ramp {
         let trusted = stated.filter(|rate| rate.period() <= LONGEST_TRUSTED_PERIOD);
         let room = trusted.map(at_risk).reduce(f64::min).unwrap_or_default();
         Self {
+            first_allowance: room.max(FIRST_ALLOWANCE),
             allowance: room.max(FIRST_ALLOWANCE),
             at_risk: 0.0,
             updated_at: Moment::START,
         }
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.allowance = self.allowance.min(self.first_allowance);
     }
 
     pub(super) fn shrink(&mut self) {

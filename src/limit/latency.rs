@@ -69,7 +69,7 @@ impl Latency {
     }
 
     pub(crate) fn on_rejected(&mut self, took: Nanos) {
-        self.rejected.add(took);
+        self.rejected.add(took.min(LONGEST_PATIENCE.into()));
         self.patience = (self.round_trip() * 2 + JITTER)
             .min(LONGEST_PATIENCE)
             .into();

@@ -82,6 +82,8 @@ impl Queue {
         self.changed(scope, &admission.subject, now);
         if then == Afterwards::Succeed {
             self.leave(admission, now);
+        } else if let Some(place) = &mut admission.place {
+            place.since = place.since + now.since(stamp.sent);
         }
     }
 

@@ -29,6 +29,7 @@ use super::schedule::Schedule;
 use super::scopes::{ScopeId, Scopes};
 use super::settings::{Learning, Settings};
 use super::sleepers::Sleepers;
+use super::stalls::Stalls;
 use super::supply::Supply;
 use super::turn::{Tick, Turn};
 use crate::learner::Question;
@@ -64,6 +65,7 @@ pub(super) struct Queue {
     lines: Lines,
     schedule: Schedule,
     sleepers: Sleepers,
+    stalls: Stalls,
     tick: Tick,
     /// The deadline of the call that began to wait last.
     newest_deadline: Moment,
@@ -100,6 +102,7 @@ impl Queue {
             lines: Lines::default(),
             schedule: Schedule::default(),
             sleepers: Sleepers::default(),
+            stalls: Stalls::default(),
             tick: Tick::default(),
             newest_deadline: Moment::START,
             unready: 0,
@@ -137,6 +140,13 @@ impl Queue {
     pub(super) fn alarm(&self) -> Moment {
         let lapse = self.grants.front().map_or(Moment::NEVER, |(at, ..)| *at);
         self.next_due.min(lapse)
+    }
+
+    /// Takes in that the timer, which is `due` then, has not fired yet.
+    pub(super) fn notice_stall(&mut self, due: Moment, now: Moment) {
+        if self.stalls.notice(due, now) {
+            self.scopes.origins().for_each(|it| it.on_stall(now));
+        }
     }
 
     /// Has `waker` woken, or just dropped, outside the lock. Either can run any code.
@@ -401,7 +411,9 @@ impl Queue {
     pub(super) fn dead_end_at(&self, admission: &Admission, since: Moment, now: Moment) -> Moment {
         match admission.stage {
             Stage::Queued(id) => self.gives_up_at(&self.lines[id], now),
-            _ => self.moved_at.max(since) + DEAD_END,
+            _ => self
+                .stalls
+                .after_running(self.moved_at.max(since), DEAD_END),
         }
     }
 

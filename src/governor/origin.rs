@@ -60,10 +60,10 @@ impl Origin {
         self.traffic.waiting > 0
     }
 
-    /// Takes in that the program has not been running until `now`.
-    pub(super) fn on_stall(&mut self, now: Moment) {
+    /// Takes in that the program has not run for this `length` of time.
+    pub(super) fn on_stall(&mut self, length: Duration, now: Moment) {
         self.traffic.resumed_at = now;
-        self.learner.iter_mut().for_each(Learner::on_stall);
+        self.learner.iter_mut().for_each(|it| it.on_stall(length));
     }
 
     /// Ends the pauses whose probes have been out for too long to be rejected.
@@ -210,13 +210,13 @@ impl Origin {
                     .impose(traits.group(Breadth::ACCOUNT), &rejection);
             }
         }
-        question.or_else(|| self.learner.as_mut()?.review(&self.traffic, now))
+        question.or_else(|| self.learner.as_mut()?.review(&self.traffic.latency, now))
     }
 
     #[inline]
     fn reopen(&mut self, accepted: Stamp, traits: &Traits, now: Moment) -> Option<Question> {
         let ended = self.pauses.on_accepted(accepted, traits)?;
-        (self.learner.as_mut()?).on_reopened((ended.first, ended.last), &self.traffic, now)
+        (self.learner.as_mut()?).on_reopened((ended.first, ended.last), &self.traffic.latency, now)
     }
 
     #[cold]

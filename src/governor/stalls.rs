@@ -1,4 +1,4 @@
-//! The times when the program was not running, as in a tab that is frozen or a machine that sleeps.
+//! The times when the program was kept from running, as in a background tab or on a machine that sleeps.
 //!
 //! Nothing could be sent then, so such time must neither fail a call nor be put down to the server.
 
@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::limit::Moment;
 
-/// A timer that is later than this shows a stall. A background tab's timers are up to a second late.
-const LATE: Duration = Duration::from_secs(2);
+/// A timer that is later than this shows a stall. A background tab's timers fire once a second.
+const LATE: Duration = Duration::from_millis(250);
 /// Older stalls than these count as ordinary time.
 const KEPT: usize = 64;
 
@@ -18,15 +18,18 @@ const KEPT: usize = 64;
 pub(super) struct Stalls(VecDeque<Range<Moment>>);
 
 impl Stalls {
-    /// Says whether a timer that was `due` then, and has yet to fire, shows a new stall.
-    pub(super) fn notice(&mut self, due: Moment, now: Moment) -> bool {
+    /// The length of the new stall, if any, that is shown by a timer that is `due` and has yet to fire.
+    pub(super) fn notice(&mut self, due: Moment, now: Moment) -> Option<Duration> {
         let start = self.0.back().map_or(due, |last| last.end.max(due));
-        let is_stall = now > start + LATE;
-        if is_stall {
+        (now > start + LATE).then(|| {
             self.0.drain(..self.0.len().saturating_sub(KEPT - 1));
             self.0.push_back(start..now);
-        }
-        is_stall
+            now - start
+        })
+    }
+
+    pub(super) fn ends(&self) -> impl Iterator<Item = Moment> {
+        self.0.iter().map(|it| it.end)
     }
 
     /// When the program will have run for `span` since `from`.
@@ -48,10 +51,10 @@ mod tests {
     fn only_the_stalls_inside_a_span_lengthen_it() {
         let (seconds, mut stalls) = (Duration::from_secs, Stalls::default());
         let at = |time| Moment::START + seconds(time);
-        assert!(!stalls.notice(at(1), at(2)));
-        assert!(stalls.notice(at(10), at(40)));
-        assert!(!stalls.notice(at(10), at(41)));
-        assert!(stalls.notice(at(50), at(150)));
+        assert_eq!(stalls.notice(at(1), at(1) + LATE), None);
+        assert_eq!(stalls.notice(at(10), at(40)), Some(seconds(30)));
+        assert_eq!(stalls.notice(at(10), at(40)), None);
+        assert_eq!(stalls.notice(at(50), at(150)), Some(seconds(100)));
         for (from, span, end) in [
             (0, 5, 5),
             (0, 15, 45),

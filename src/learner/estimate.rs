@@ -237,7 +237,9 @@ impl<'a> Grounds<'a> {
             steady,
             ..
         } = *self;
-        let speed = match fit.history.blocks[..fit.place].last() {
+        // What was carried through a stall says nothing of the limiter.
+        let earlier = fit.history.blocks[..fit.place].last();
+        let speed = match earlier.filter(|it| it.began >= fit.history.resumed_before(&fit.block)) {
             None => steady.towards(reached.max(steady), 0.5),
             Some(earlier) => {
                 let carried = self.carried(0.0);

@@ -40,7 +40,8 @@ pub(crate) struct Question {
     pub(super) rejection: Number,
     pub(super) precedent: Option<Breadth>,
     pub(super) latency: Latency,
-    pub(super) resumed_at: Moment,
+    /// The ends of the times when the program was stalled, in order.
+    pub(crate) resumptions: Vec<Moment>,
     pub(super) now: Moment,
     /// The end of its pause, if that is still to come.
     pub(super) paused_until: Moment,
@@ -137,7 +138,7 @@ impl Question {
             }
             tried.push(numbers);
             let history = History {
-                resumed_at: self.resumed_at,
+                resumptions: self.resumptions.clone(),
                 ..History::of(members, &repeats, self.now)
             };
             let Some((score, fit)) = self.fit(group, history, all) else {
@@ -281,7 +282,7 @@ mod tests {
                     latency,
                     now,
                     paused_until: Moment::START,
-                    resumed_at: Moment::START,
+                    resumptions: Vec::new(),
                 };
                 return question.answer().fit.unwrap();
             }

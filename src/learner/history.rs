@@ -130,8 +130,7 @@ pub(super) struct History {
     pub(super) blocks: Vec<Block>,
     /// The points before this one only fill the meters.
     pub(super) scored_from: usize,
-    /// The end of the last time that the program was not running.
-    pub(super) resumed_at: Moment,
+    pub(super) resumptions: Vec<Moment>,
 }
 
 impl History {
@@ -186,14 +185,20 @@ impl History {
         moment.since(self.start).as_secs_f64()
     }
 
+    /// The end of the last stall before `block`.
+    pub(super) fn resumed_before(&self, block: &Block) -> Moment {
+        let before = self.resumptions.iter().rfind(|it| **it <= block.began);
+        before.copied().unwrap_or_default()
+    }
+
     /// Of the last `count` acceptances before `block`: when the first was sent, and how many there were.
     /// Those before a long silence or a stall are left out, since idle time says nothing of a speed.
     pub(super) fn last(&self, count: f64, block: &Block) -> (Moment, f64) {
         let (mut from, mut found) = (self.seconds(block.began), 0.0);
         let longest = (FORGOTTEN_AFTER + block.closed_for() * 4).as_secs_f64();
-        let resumed = self.seconds(self.resumed_at);
+        let resumed = self.seconds(self.resumed_before(block));
         for point in self.points[..block.index].iter().rev() {
-            if from - point.at > longest || (point.at < resumed && resumed <= from) {
+            if from - point.at > longest || point.at < resumed {
                 break;
             } else if found < count && point.accepted > 0.0 {
                 let taken = point.accepted.min(count - found);

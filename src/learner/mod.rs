@@ -44,6 +44,8 @@ use crate::signal::NamedQuota;
 const MOST_GROUPS: usize = 16_384;
 /// A guess must not be what fails a call, so the call goes this long before it would give up.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
+/// After a longer stall we start slowly again, since all that has waited would otherwise go at once.
+const LONG_STALL: Duration = Duration::from_secs(10);
 
 /// An attempt with its answer.
 #[derive(Clone, Copy, Debug)]
@@ -257,20 +259,20 @@ impl Learner {
 
     /// A fit, if a review of the rejections that were put down to chance is due.
     #[inline]
-    pub(crate) fn review(&mut self, traffic: &Traffic, now: Moment) -> Option<Question> {
+    pub(crate) fn review(&mut self, latency: &Latency, now: Moment) -> Option<Question> {
         let last = self.learned.as_mut()?.take_review()?;
-        self.ask(Occasion::Review, (last, last), traffic, now)
+        self.ask(Occasion::Review, (last, last), latency, now)
     }
 
     /// A fit for a pause that has ended, given the first and the last attempt that it rejected.
     pub(crate) fn on_reopened(
         &mut self,
         rejected: (Number, Number),
-        traffic: &Traffic,
+        latency: &Latency,
         now: Moment,
     ) -> Option<Question> {
         self.learned.as_mut()?.noise.on_reopened();
-        self.ask(Occasion::Block, rejected, traffic, now)
+        self.ask(Occasion::Block, rejected, latency, now)
     }
 
     /// The same for a pause that has not ended, since other processes must know the limit when it does.
@@ -278,10 +280,10 @@ impl Learner {
         &mut self,
         rejected: Number,
         paused_until: Moment,
-        traffic: &Traffic,
+        latency: &Latency,
         now: Moment,
     ) -> Option<Question> {
-        let question = self.ask(Occasion::Block, (rejected, rejected), traffic, now)?;
+        let question = self.ask(Occasion::Block, (rejected, rejected), latency, now)?;
         Some(Question {
             paused_until,
             ..question
@@ -292,7 +294,7 @@ impl Learner {
         &mut self,
         occasion: Occasion,
         (first, last): (Number, Number),
-        traffic: &Traffic,
+        latency: &Latency,
         now: Moment,
     ) -> Option<Question> {
         let learned = self.learned.as_mut()?;
@@ -312,8 +314,8 @@ impl Learner {
             traits,
             rejection: rejected.number,
             precedent: learned.precedent,
-            latency: traffic.latency,
-            resumed_at: traffic.resumed_at,
+            latency: *latency,
+            resumptions: Vec::new(),
             now,
             paused_until: Moment::START,
         })
@@ -384,9 +386,10 @@ impl Learner {
         self.quotas.covering(traits).map(|it| it.reset_at()).max()?
     }
 
-    /// Starts slowly again, since all that waited through a stall would otherwise go at once.
-    pub(crate) fn on_stall(&mut self) {
-        self.ramp.restart();
+    pub(crate) fn on_stall(&mut self, length: Duration) {
+        if length > LONG_STALL {
+            self.ramp.restart();
+        }
     }
 
     /// Frees the log, which can be filled again.

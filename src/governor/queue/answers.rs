@@ -167,9 +167,10 @@ impl Queue {
     }
 
     #[cold]
-    fn order_fit(&mut self, id: ScopeId, question: Question, now: Moment) {
+    fn order_fit(&mut self, id: ScopeId, mut question: Question, now: Moment) {
         if !self.defers_fit(id, now) {
             self.scopes[id].users += 1;
+            question.resumptions = self.stalls.ends().collect();
             self.errands.questions.push((id, question));
         }
     }

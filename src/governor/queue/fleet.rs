@@ -215,10 +215,9 @@ impl Queue {
                 continue;
             };
             let (state, origin) = self.scopes.with_origin(id);
-            let question = origin
-                .learner
-                .as_mut()
-                .and_then(|it| it.ask_early(rejection, state.paused_until, &origin.traffic, now));
+            let question = origin.learner.as_mut().and_then(|it| {
+                it.ask_early(rejection, state.paused_until, &origin.traffic.latency, now)
+            });
             self.pose(id, question, now);
         }
         let scopes = woken.into_iter().filter_map(|it| self.scopes.find(it));

@@ -144,8 +144,10 @@ impl Queue {
 
     /// Takes in that the timer, which is `due` then, has not fired yet.
     pub(super) fn notice_stall(&mut self, due: Moment, now: Moment) {
-        if self.stalls.notice(due, now) {
-            self.scopes.origins().for_each(|it| it.on_stall(now));
+        if let Some(length) = self.stalls.notice(due, now) {
+            self.scopes
+                .origins()
+                .for_each(|it| it.on_stall(length, now));
         }
     }
 

@@ -63,7 +63,7 @@ impl Estimate {
         let (fitted, highest) = grounds.speeds();
         let moved = grounds.movement(fitted);
         let has_foreseen = moved < STEADY && grounds.refuted.is_none() && fit.explained.len() > 2;
-        let support = match fit.is_likely() {
+        let support = match fit.is_likely() && !grounds.is_blurred() {
             true if has_foreseen => Support::Proven,
             true => Support::Likely,
             false => Support::Guess,
@@ -189,6 +189,22 @@ impl<'a> Grounds<'a> {
         self.fit.block.closed_for() > SHORT_BLOCK && self.fit.best.model.period().is_some()
     }
 
+    /// Whether late timers set the pace before the block. Their beat then looks like a limit with no
+    /// depth, or like a short window.
+    fn is_blurred(&self) -> bool {
+        let Fit {
+            history,
+            block,
+            best,
+            ..
+        } = self.fit;
+        let is_shallow = match best.model {
+            Model::Bucket(_) => best.size() < 2.0,
+            model => model.period().is_none_or(|it| it <= SHORT_WINDOW),
+        };
+        is_shallow && block.began < history.resumed_before(block) + SHORT_BLOCK
+    }
+
     /// The speed at which the limiter rejects, and the highest that is not ruled out.
     fn speeds(&self) -> (Speed, Speed) {
         let (best, (lowest, highest)) = (self.fit.best, self.fit.speeds);
@@ -252,7 +268,8 @@ impl<'a> Grounds<'a> {
             }
         };
         // If one meter explains every block, the search need not start above what it allows.
-        let is_consistent = fit.explained.len() >= fit.history.blocks.len().max(3);
+        let is_consistent =
+            fit.explained.len() >= fit.history.blocks.len().max(3) && !self.is_blurred();
         let speed = if is_consistent {
             speed.min(fit.speeds.1)
         } else {
@@ -323,7 +340,7 @@ impl<'a> Grounds<'a> {
             _ => paused,
         };
         let mut attempts = REJECTION_COST * f64::from(fit.block.rejections.min(4));
-        if support < Support::Proven && !self.is_long_window() {
+        if support < Support::Proven && !self.is_long_window() && !self.is_blurred() {
             attempts += CROWDING_COST * self.crowding;
         }
         let least = match (support, self.demand) {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use self::watch::Post;
 use crate::clock::Clock;
 use crate::limit::Moment;
-use crate::runtime::{Sleep, sleep_until, unconstrained};
+use crate::runtime::{PLATFORM, Platform, Sleep, sleep_until, unconstrained};
 
 #[derive(Default)]
 pub(crate) enum Alarm {
@@ -53,8 +53,9 @@ impl Alarm {
     ) -> Poll<()> {
         match self {
             Self::Watching(post) if post.will_wake(cx.waker()) => return Poll::Pending,
-            // With room for a first poll that was slow.
-            Self::Unset if moment > since + watch::PERIOD * 10 => {
+            // With room for a first poll that was slow. An edge worker cancels a task when the request that
+            // began it ends, so there no watch can be shared.
+            Self::Unset if PLATFORM == Platform::Native && moment > since + watch::PERIOD * 10 => {
                 if let Some(post) = Post::take(cx.waker()) {
                     *self = Self::Watching(post);
                     return Poll::Pending;

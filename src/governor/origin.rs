@@ -1,6 +1,7 @@
 //! What the governor knows of one origin: its pauses, and what has been learned of its limits.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::admission::{Grouping, Subject};
@@ -60,10 +61,12 @@ impl Origin {
         self.traffic.waiting > 0
     }
 
-    /// Takes in that the program has not run for this `length` of time.
-    pub(super) fn on_stall(&mut self, length: Duration, now: Moment) {
-        self.traffic.resumed_at = now;
-        self.learner.iter_mut().for_each(|it| it.on_stall(length));
+    /// Takes in a time when the program did not run.
+    pub(super) fn on_stall(&mut self, stall: Range<Moment>) {
+        self.traffic.resumed_at = stall.end;
+        if let Some(learner) = &mut self.learner {
+            learner.on_stall(stall);
+        }
     }
 
     /// Ends the pauses whose probes have been out for too long to be rejected.

@@ -10,21 +10,21 @@ use crate::limit::Moment;
 
 /// A timer that is later than this shows a stall. A background tab's timers fire once a second.
 const LATE: Duration = Duration::from_millis(250);
-/// Older stalls than these count as ordinary time.
-const KEPT: usize = 64;
+/// Older stalls than these count as ordinary time, so a call still gives up if every timer is late.
+const KEPT: usize = 16;
 
 /// In order, and apart from each other.
 #[derive(Debug, Default)]
 pub(super) struct Stalls(VecDeque<Range<Moment>>);
 
 impl Stalls {
-    /// The length of the new stall, if any, that is shown by a timer that is `due` and has yet to fire.
-    pub(super) fn notice(&mut self, due: Moment, now: Moment) -> Option<Duration> {
+    /// The new stall, if any, that is shown by a timer that is `due` and has yet to fire.
+    pub(super) fn notice(&mut self, due: Moment, now: Moment) -> Option<Range<Moment>> {
         let start = self.0.back().map_or(due, |last| last.end.max(due));
         (now > start + LATE).then(|| {
             self.0.drain(..self.0.len().saturating_sub(KEPT - 1));
             self.0.push_back(start..now);
-            now - start
+            start..now
         })
     }
 
@@ -52,9 +52,9 @@ mod tests {
         let (seconds, mut stalls) = (Duration::from_secs, Stalls::default());
         let at = |time| Moment::START + seconds(time);
         assert_eq!(stalls.notice(at(1), at(1) + LATE), None);
-        assert_eq!(stalls.notice(at(10), at(40)), Some(seconds(30)));
+        assert_eq!(stalls.notice(at(10), at(40)), Some(at(10)..at(40)));
         assert_eq!(stalls.notice(at(10), at(40)), None);
-        assert_eq!(stalls.notice(at(50), at(150)), Some(seconds(100)));
+        assert_eq!(stalls.notice(at(50), at(150)), Some(at(50)..at(150)));
         for (from, span, end) in [
             (0, 5, 5),
             (0, 15, 45),

@@ -21,6 +21,7 @@ mod ramp;
 mod search;
 mod trial;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use self::belief::Belief;
@@ -386,9 +387,10 @@ impl Learner {
         self.quotas.covering(traits).map(|it| it.reset_at()).max()?
     }
 
-    pub(crate) fn on_stall(&mut self, length: Duration) {
-        if length > LONG_STALL {
-            self.ramp.restart();
+    pub(crate) fn on_stall(&mut self, stall: Range<Moment>) {
+        if stall.end - stall.start > LONG_STALL {
+            let in_flight = self.log.entries.iter().filter(|it| it.is_in_flight());
+            self.ramp.restart(in_flight.count(), stall.end);
         }
     }
 

@@ -42,8 +42,10 @@ impl Ramp {
         }
     }
 
-    pub(super) fn restart(&mut self) {
+    /// Starts again after a stall. The attempts `in_flight` have not aged, since their answers may lie unread.
+    pub(super) fn restart(&mut self, in_flight: usize, now: Moment) {
         self.allowance = self.allowance.min(self.first_allowance);
+        (self.at_risk, self.updated_at) = (self.at_risk.min(in_flight as f64), now);
     }
 
     pub(super) fn shrink(&mut self) {

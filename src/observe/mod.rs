@@ -21,7 +21,7 @@ pub use self::stats::Stats;
 pub use self::wait::{Wait, WaitReason};
 use crate::Outcome;
 use crate::limit::Route;
-use crate::runtime::{TRANSPORT, Transport};
+use crate::runtime::{PLATFORM, Platform};
 
 type RetryHook = dyn Fn(&Outcome) + Send + Sync;
 type RouteLabel = dyn Fn(&str) -> Cow<'static, str> + Send + Sync;
@@ -40,9 +40,9 @@ impl Observers {
     #[cold]
     pub(crate) fn warn_unread(&self, status: StatusCode, body: &'static str) {
         if !self.has_warned_unread.swap(true, Ordering::Relaxed) {
-            let remedy = match TRANSPORT {
-                Transport::Sockets => "add `.buffering()` or `.streaming(..)` to the layer",
-                Transport::Fetch => "have the server send and expose `Retry-After`",
+            let remedy = match PLATFORM {
+                Platform::Native => "add `.buffering()` or `.streaming(..)` to the layer",
+                Platform::Web => "have the server send and expose `Retry-After`",
             };
             tracing::warn!(
                 target: "tower_retry_after",

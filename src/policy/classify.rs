@@ -13,7 +13,7 @@ use crate::StopReason;
 use crate::limit::HINT_RESOLUTION;
 use crate::policy::{Reach, Refusal, Report, RequestsLeft, Source};
 use crate::replay::Redirect;
-use crate::runtime::{TRANSPORT, Transport, wall_clock};
+use crate::runtime::{PLATFORM, Platform, wall_clock};
 use crate::signal::{Dialects, Envelope, Kind, NamedQuota, Portion};
 
 /// What came of an attempt, as a [classifier](crate::Builder::classify) sees it.
@@ -137,8 +137,8 @@ impl Judgement {
     /// exposed, and the shortest wait that one asks for is a second.
     pub(crate) fn hidden_hint(&self) -> Duration {
         let is_bare = self.hint.is_none() && self.report().is_some_and(|it| it.refusal.is_some());
-        match TRANSPORT {
-            Transport::Fetch if is_bare => HINT_RESOLUTION,
+        match PLATFORM {
+            Platform::Web if is_bare => HINT_RESOLUTION,
             _ => Duration::ZERO,
         }
     }

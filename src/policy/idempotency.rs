@@ -10,7 +10,7 @@ use uuid::fmt::Hyphenated;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::classify::Judgement;
-use crate::runtime::{TRANSPORT, Transport};
+use crate::runtime::{PLATFORM, Platform};
 use crate::signal::Kind;
 use crate::{ConfigError, HttpRequest, Replay, ReplayBody, StopReason};
 
@@ -89,7 +89,7 @@ impl Keys {
         // and no body if its connection breaks. A browser sends no request with a header that the
         // server has not allowed.
         let key_could_harm = self.support == KeySupport::Unknown
-            && (TRANSPORT == Transport::Fetch || has_no_body(request));
+            && (PLATFORM == Platform::Web || has_no_body(request));
         let key = match request.headers_mut().try_entry(&self.header) {
             Ok(Entry::Occupied(key)) => key.into_mut(),
             Ok(Entry::Vacant(_)) if key_could_harm => return Safety::Unkeyed,

@@ -39,9 +39,9 @@ pub(super) fn classify(error: &(dyn Error + 'static)) -> Option<Failure> {
 fn failure(error: &(dyn Error + 'static)) -> Option<Failure> {
     #[cfg(feature = "reqwest")]
     if let Some(error) = error.downcast_ref::<reqwest::Error>() {
-        use crate::runtime::{TRANSPORT, Transport};
+        use crate::runtime::{PLATFORM, Platform};
 
-        let is_unexplained = TRANSPORT == Transport::Fetch && error.is_request();
+        let is_unexplained = PLATFORM == Platform::Web && error.is_request();
         return match error.is_timeout() {
             true => Some(Failure::Broken),
             false => is_unexplained.then_some(Failure::Unexplained),

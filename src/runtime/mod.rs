@@ -12,17 +12,16 @@ mod platform;
 
 pub(crate) use self::platform::*;
 
-/// How requests leave the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Transport {
-    Sockets,
+pub(crate) enum Platform {
+    Native,
     /// A browser's rules may apply. They hide headers and failures, and forbid headers that the server
     /// has not allowed.
-    Fetch,
+    Web,
 }
 
-pub(crate) const TRANSPORT: Transport =
-    match cfg!(all(target_family = "wasm", target_os = "unknown")) {
-        true => Transport::Fetch,
-        false => Transport::Sockets,
-    };
+pub(crate) const PLATFORM: Platform = match cfg!(all(target_family = "wasm", target_os = "unknown"))
+{
+    true => Platform::Web,
+    false => Platform::Native,
+};

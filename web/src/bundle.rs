@@ -40,7 +40,10 @@ pub fn bundle(root: &Path, modules: Modules) -> anyhow::Result<()> {
             .filter(|it| it.extension() == Some("wasm"))
         {
             let mut bindgen = Bindgen::new();
-            bindgen.input_path(module).web(true)?.remove_name_section(true);
+            bindgen
+                .input_path(module)
+                .web(true)?
+                .remove_name_section(true);
             bindgen
                 .omit_default_module_path(false)
                 .generate(root.join("pkg"))?;

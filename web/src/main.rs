@@ -20,27 +20,26 @@ use self::bundle::{Modules, bundle};
 #[derive(Parser)]
 struct Args {
     /// What the API allows
-    #[arg(long, default_value = "50/s burst 20")]
+    #[arg(long, default_value = "100/s burst 20")]
     rate: Rate,
     /// Only builds these into `pkg`
     #[arg(long)]
     build: Option<Modules>,
 }
 
-/// The same API three times, each showing a page less of its rejections.
+/// The same API four times, each showing a page less of its limit.
 fn api(rate: Rate) -> Result<Router, ConfigError> {
     let jobs = || Router::new().route("/jobs/{id}", get(async || "done"));
-    let (throttle, cors) = (
-        || ThrottleLayer::builder(rate),
-        || CorsLayer::new().allow_origin(Any),
-    );
+    let cors = || CorsLayer::new().allow_origin(Any);
+    let throttle = || ThrottleLayer::builder(rate);
+    let advertised = throttle().expose_headers().build()?;
+    let exposed = throttle()
+        .expose_headers()
+        .fields_on_rejections_only()
+        .build()?;
     Ok(Router::new()
-        .nest(
-            "/exposed",
-            jobs()
-                .layer(throttle().expose_headers().build()?)
-                .layer(cors()),
-        )
+        .nest("/advertised", jobs().layer(advertised).layer(cors()))
+        .nest("/exposed", jobs().layer(exposed).layer(cors()))
         .nest("/hidden", jobs().layer(throttle().build()?).layer(cors()))
         // The throttle is outermost, so its 429s have no CORS headers.
         .nest("/masked", jobs().layer(cors()).layer(throttle().build()?)))

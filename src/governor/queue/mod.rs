@@ -144,10 +144,10 @@ impl Queue {
 
     /// Takes in that the timer, which is `due` then, has not fired yet.
     pub(super) fn notice_stall(&mut self, due: Moment, now: Moment) {
-        if let Some(length) = self.stalls.notice(due, now) {
+        if let Some(stall) = self.stalls.notice(due, now) {
             self.scopes
                 .origins()
-                .for_each(|it| it.on_stall(length, now));
+                .for_each(|it| it.on_stall(stall.clone()));
         }
     }
 

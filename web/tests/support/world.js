@@ -23,7 +23,8 @@ class World {
 
   constructor() {
     performance.now = () => this.now;
-    globalThis.setTimeout = (run, ms) => this.#at(this.timerFires(this.now + ms), run);
+    // As in a browser, a delay that does not fit in 31 bits is taken as none.
+    globalThis.setTimeout = (run, ms) => this.#at(this.timerFires(this.now + Math.max(0, ms | 0)), run);
     globalThis.clearTimeout = (id) => this.#events.delete(id);
     globalThis.fetch = (request) => this.#fetch(request);
   }

@@ -1,0 +1,88 @@
+// Batches in a tab whose timers are late, in virtual time.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { load } from "./support/modules.js";
+import { bucket, reply, world } from "./support/world.js";
+
+const { Probe } = await load("probe");
+
+/** For how many seconds timers are late, and on what beat they fire meanwhile. A frozen tab has none. */
+const TABS = {
+  "in the background": { seconds: 100, beat: 1 },
+  "in the background for long": { seconds: 300, beat: 60 },
+  frozen: { seconds: 300, beat: Infinity },
+};
+const REJECTIONS = { exposed: () => reply(429, { "retry-after": "1" }), hidden: () => reply(429), masked: () => null };
+/** Requests a second, and the burst. */
+const LIMITS = [[5, 1], [20, 1], [10, 10]];
+
+const probe = (settings = {}) => new Probe(JSON.stringify({ jitter_seed: 1, ...settings }));
+/** @param {typeof world.attempts} attempts */
+const rejectedOf = (attempts) => attempts.filter((it) => it.status !== 200);
+
+/** Makes timers late from `from` on, and returns when that ends. @param {typeof TABS.frozen} tab @param {number} from */
+function hide({ seconds, beat }, from) {
+  const until = from + seconds * 1000;
+  const onBeat = (/** @type {number} */ due) => due + beat * 1000 - (due % (beat * 1000));
+  world.timerFires = (due) => (due < from || due >= until ? due : Math.min(onBeat(due), until));
+  if (beat === Infinity) world.answerComes = world.timerFires;
+  return until;
+}
+
+/** @param {Probe} client @param {number} jobs */
+async function sendAll(client, jobs) {
+  const calls = Array.from({ length: jobs }, (_, id) => client.send("GET", `https://api.example.com/jobs/${id}`));
+  return (await world.run(Promise.all(calls))).filter((it) => it.status !== 200).length;
+}
+
+/** The most of `attempts` in any span of `ms`. @param {{ at: number }[]} attempts @param {number} ms */
+const mostWithin = (attempts, ms) =>
+  Math.max(0, ...attempts.map(({ at }) => attempts.filter((it) => it.at >= at && it.at < at + ms).length));
+
+for (const [name, tab] of Object.entries(TABS)) {
+  test(`a tab that is ${name} loses no job, sends no burst and learns no false limit`, async (t) => {
+    const [slowdowns, shares] = [[], []];
+    for (const [perSecond, burst] of LIMITS) {
+      for (const [rejections, reject] of Object.entries(REJECTIONS)) {
+        world.serve(bucket(perSecond, burst, reject));
+        await sendAll(probe(), perSecond * 30);
+        const onTime = mostWithin(rejectedOf(world.attempts), 100);
+
+        // First while the first rejections are on their way, and then once the limit is known.
+        for (const delay of [10, 5000]) {
+          const label = `${perSecond}/s, ${rejections}, from ${delay} ms`;
+          const until = hide(tab, world.serve(bucket(perSecond, burst, reject)) + delay);
+          assert.equal(await sendAll(probe(), perSecond * 150), 0, label);
+
+          const meanwhile = world.attempts.filter((it) => it.at > until - tab.seconds * 1000 + 1000 && it.at < until);
+          assert.ok(meanwhile.length >= tab.seconds / tab.beat * 0.75, `${label}: it sent little meanwhile`);
+          const later = world.attempts.filter((it) => it.at >= until);
+          const rejected = rejectedOf(later);
+          slowdowns.push((world.now - until) / 1000 / ((later.length - rejected.length) / perSecond));
+          shares.push(rejectedOf(world.attempts).length / world.attempts.length);
+          assert.ok(slowdowns.at(-1) < 1.5 && shares.at(-1) < 0.05, `${label}: ${slowdowns.at(-1)}, ${shares.at(-1)}`);
+          assert.ok(mostWithin(rejected, 100) <= onTime, `${label}: more rejections at once than with timers on time`);
+        }
+      }
+    }
+    const [mean, worst] = [slowdowns.reduce((a, b) => a + b) / slowdowns.length, Math.max(...slowdowns)];
+    const share = (100 * Math.max(...shares)).toFixed(1);
+    t.diagnostic(`afterwards ${mean.toFixed(2)}× the ideal time, ${worst.toFixed(2)}× at worst; ${share}% rejected at worst`);
+  });
+
+  test(`a tab that is ${name} does not catch up on a stated rate`, async () => {
+    hide(tab, world.serve(() => reply(200)) + 2000);
+    assert.equal(await sendAll(probe({ rate: "10/s burst 3" }), 500), 0);
+    assert.equal(mostWithin(world.attempts, 90), 3);
+    assert.ok(mostWithin(world.attempts, 1000) <= 13);
+  });
+}
+
+test("a server that stays closed is given up on, however late the timers", async () => {
+  const began = world.serve(REJECTIONS.hidden);
+  hide({ seconds: 86_400, beat: 60 }, began);
+  assert.equal(await sendAll(probe(), 200), 200);
+  assert.ok(world.now < began + 3_600_000, `${(world.now - began) / 1000} s`);
+});

@@ -12,7 +12,7 @@ use crate::alarm::Alarm;
 use crate::error::Cause;
 use crate::governor::Readiness;
 use crate::replay::{Drained, Peeked, Redirect};
-use crate::runtime::BoxFuture;
+use crate::runtime::{BoxFuture, Home};
 use crate::{Error, HttpRequest, HttpResponse, StopReason};
 
 pin_project! {
@@ -25,6 +25,7 @@ pin_project! {
         #[pin]
         stage: Stage<F, Res>,
         alarm: Alarm,
+        home: Home,
         inner: S,
         call: Call<Req, Res>,
     }
@@ -50,6 +51,7 @@ impl<S, Req, F, Res> ResponseFuture<S, Req, F, Res> {
         Self {
             stage: Stage::New,
             alarm: Alarm::default(),
+            home: Home::new(),
             inner,
             call,
         }
@@ -68,7 +70,10 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let call = this.call;
+        let (call, cx) = (
+            this.call,
+            &mut Context::from_waker(this.home.waker(cx.waker())),
+        );
         let mut started = None;
         loop {
             let next = match this.stage.as_mut().project() {

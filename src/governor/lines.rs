@@ -127,6 +127,14 @@ impl Lines {
         WaiterId(self.waiters.insert(waiter) as u32)
     }
 
+    /// The waker of some waiter, and most likely of a recent one.
+    pub(super) fn take_a_waker(&mut self) -> Option<Waker> {
+        self.waiters
+            .iter_mut()
+            .rev()
+            .find_map(|(_, it)| it.waker.take())
+    }
+
     /// Forgets a waiter that is in no line.
     pub(super) fn remove(&mut self, id: WaiterId) -> Waiter {
         let waiter = self.waiters.remove(id.0 as usize);

@@ -216,9 +216,11 @@ impl Governor {
         let admitted = self.with(|state| {
             let admitted = state.queue.poll_admit(admission, claim, inner, waker, now);
             if admitted.is_pending() {
-                needs_timer = Handle::try_current()
-                    .ok()
-                    .filter(|runtime| state.timers.enlist(TaskId::new(runtime, Duty::Timer)));
+                needs_timer = Handle::try_current().ok().filter(|runtime| {
+                    state
+                        .timers
+                        .enlist(TaskId::new(runtime, Duty::Timer), &mut state.queue)
+                });
             }
             admitted
         });
@@ -318,7 +320,7 @@ impl Governor {
     fn ensure_attendant(&self) {
         if let (Some(attend), Ok(runtime)) = (&self.0.attend, Handle::try_current()) {
             let id = TaskId::new(&runtime, Duty::Link);
-            if self.with(|state| state.timers.enlist(id)) {
+            if self.with(|state| state.timers.enlist(id, &mut state.queue)) {
                 runtime.spawn(attend(Attendant::new(self, id)));
             }
         }

@@ -2,6 +2,8 @@
 //!
 //! It is a task rather than a duty of the first waiter, whose owner may have stopped polling it.
 //! Each runtime that has queued a call gets its own, since any other runtime may be idle or gone.
+//! On the web a task may end with the call that began it, so each call that waits replaces the task, and
+//! each call that leaves has a waiter do so.
 
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
@@ -12,7 +14,7 @@ use super::{Governor, State};
 use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::limit::Moment;
-use crate::runtime::{Handle, Id};
+use crate::runtime::{Handle, Id, PLATFORM, Platform};
 
 /// While calls wait only for answers it still fires this often, since its lateness is what shows a stall.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -46,7 +48,12 @@ pub(super) struct Timers(Vec<Task>);
 
 impl Timers {
     /// Notes a task, and says whether the caller must spawn it.
-    pub(super) fn enlist(&mut self, id: TaskId) -> bool {
+    pub(super) fn enlist(&mut self, id: TaskId, queue: &mut Queue) -> bool {
+        if PLATFORM == Platform::Web {
+            self.0
+                .drain(..)
+                .for_each(|task| queue.wake_later(task.waker));
+        }
         let missing = self.find(id).is_none();
         if missing {
             self.0.push(Task {
@@ -122,10 +129,10 @@ struct Enlisted {
 }
 
 impl Enlisted {
-    /// Does what is due, and returns when to come back, or `None` if nobody waits.
+    /// Does what is due, and returns when to come back, or `None` if nobody waits or it has been replaced.
     fn tick(&mut self, waker: &Waker) -> Option<Moment> {
         self.governor.with(|State { queue, timers }| {
-            if !queue.has_waiters() {
+            if !queue.has_waiters() || timers.find(self.id?).is_none() {
                 timers.remove(self.id.take()?, queue);
                 return None;
             }

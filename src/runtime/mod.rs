@@ -1,13 +1,16 @@
 //! Time, timers and tasks: tokio's, or JavaScript's on the web.
 //!
-//! Both files give the same names, most of which are tokio's. Randomness needs no code here, since
+//! Both give the same names, most of which are tokio's. Randomness needs no code here, since
 //! `Cargo.toml` points `getrandom` at JavaScript's.
 
 #[cfg_attr(
     not(all(target_family = "wasm", target_os = "unknown")),
     path = "native.rs"
 )]
-#[cfg_attr(all(target_family = "wasm", target_os = "unknown"), path = "web.rs")]
+#[cfg_attr(
+    all(target_family = "wasm", target_os = "unknown"),
+    path = "web/mod.rs"
+)]
 mod platform;
 
 pub(crate) use self::platform::*;

@@ -2,6 +2,7 @@
 
 pub(crate) use std::marker::Send as MaybeSend;
 use std::pin::Pin;
+use std::task::Waker;
 use std::time::SystemTime;
 
 pub(crate) use tokio::runtime::{Handle, Id};
@@ -9,6 +10,21 @@ pub(crate) use tokio::task::coop::{consume_budget, unconstrained};
 pub(crate) use tokio::time::{Instant, Sleep, sleep_until};
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// A task is always woken on its own runtime, so there is nothing to do.
+pub(crate) struct Home;
+
+impl Home {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(crate) fn waker<'a>(&'a mut self, task: &'a Waker) -> &'a Waker {
+        task
+    }
+}
 
 pub(crate) fn wall_clock() -> SystemTime {
     SystemTime::now()

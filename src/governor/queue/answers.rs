@@ -11,6 +11,7 @@ use crate::governor::scopes::ScopeId;
 use crate::learner::{Finding, Question};
 use crate::limit::{Change, HINT_RESOLUTION, Moment, News, Stamp, Status};
 use crate::policy::Report;
+use crate::runtime::{PLATFORM, Platform};
 
 /// What follows an attempt's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,6 +220,11 @@ impl Queue {
             let (state, origin) = self.scopes.with_origin(place.scope);
             state.users -= 1;
             origin.traffic.backlog = origin.traffic.backlog.wrapping_sub(1);
+        }
+        if PLATFORM == Platform::Web && self.has_waiters() {
+            // The timer may end with this call, and a waiter that is polled starts another.
+            let waker = self.lines.take_a_waker();
+            self.wake_later(waker);
         }
     }
 

@@ -1,50 +1,14 @@
-//! JavaScript's event loop. It needs no `window`, so it also runs in a worker or under Node.
+//! tokio's timers, over `setTimeout`.
 
-use std::convert::Infallible;
-pub(crate) use std::convert::identity as unconstrained;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::time::SystemTime;
 
 use gloo_timers::future::TimeoutFuture;
-pub(crate) use web_time::Instant;
-use web_time::web::SystemTimeExt;
+use web_time::Instant;
 
 /// `setTimeout` fires at once if it is given more milliseconds than this.
 const LONGEST_TIMEOUT: u128 = i32::MAX as u128;
-
-pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T>>>;
-
-/// `Send`, except on the web, which has one thread.
-pub trait MaybeSend {}
-
-impl<T> MaybeSend for T {}
-
-/// The event loop, of which there is always one.
-#[derive(Debug)]
-pub(crate) struct Handle;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Id;
-
-impl Handle {
-    pub(crate) fn current() -> Self {
-        Self
-    }
-
-    pub(crate) fn try_current() -> Result<Self, Infallible> {
-        Ok(Self)
-    }
-
-    pub(crate) fn id(&self) -> Id {
-        Id
-    }
-
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        wasm_bindgen_futures::spawn_local(task);
-    }
-}
 
 /// Its timeout is cleared on drop, so it does not keep Node running.
 pub(crate) struct Sleep {
@@ -89,15 +53,4 @@ pub(crate) async fn run_until(until: Instant, work: impl Future<Output = ()>) {
         done => done,
     })
     .await;
-}
-
-/// Tasks have no budget here.
-pub(crate) async fn consume_budget() {}
-
-pub(crate) fn wall_clock() -> SystemTime {
-    web_time::SystemTime::now().to_std()
-}
-
-pub(crate) fn is_paused() -> bool {
-    false
 }

@@ -194,7 +194,7 @@ impl Builder {
 /// # Replaying
 impl Builder {
     /// Declares that the server does a request with an idempotency key at most once, so that any
-    /// method can be replayed after a 503 or a timeout.
+    /// method can be replayed after a 503 or a timeout. On the web, no key is generated without this.
     pub fn server_honours_keys(mut self) -> Self {
         self.policy.keys.support = KeySupport::Honoured;
         self

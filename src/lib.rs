@@ -29,7 +29,7 @@
 //! not mean success.
 //!
 //! [`Builder`] has the layer's settings, and [`RequestOptions`] those for one request. The layer needs a
-//! tokio runtime with its timer enabled.
+//! tokio runtime with its timer enabled, except [on the web](manual::web).
 //!
 //! **Start with the [`manual`]**, whose [guide](manual::guide) explains the ideas, and whose page on
 //! [clients](manual::clients) shows how to attach the layer to reqwest, hyper, axum or an SDK.

@@ -11,7 +11,7 @@ macro_rules! pages {
 }
 
 pages!(
-    apis, clients, figures, guarantees, guide, learning, production, redis, server, testing
+    apis, clients, figures, guarantees, guide, learning, production, redis, server, testing, web
 );
 
 #[cfg(doctest)]

@@ -119,3 +119,24 @@ fn a_layer_in_a_static_serves_one_paused_runtime_after_another() {
         });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_program_is_stalled_fails_no_call() {
+    // During the first answers, during the first pause, and once the limit is known.
+    for stall_at in [10, 200, 8000] {
+        let server = limited(Limit::bucket(Rate::per_second(10).burst(5)));
+        let service = wrap(RetryAfterLayer::builder(), server.clone());
+        let batch = tokio::spawn(join_all((0..300).map(|number| send(&service, job(number)))));
+        tokio::time::sleep(millis(stall_at)).await;
+        tokio::time::advance(secs(600)).await;
+
+        let resumed = Instant::now();
+        batch.await.unwrap();
+        assert_eq!(server.record().accepted(), 300, "{stall_at}");
+        assert!(
+            resumed.elapsed() < secs(40),
+            "{stall_at}: {:?}",
+            resumed.elapsed()
+        );
+    }
+}

@@ -5,16 +5,34 @@ use http::{HeaderMap, HeaderName};
 use super::dialect::Role;
 use super::text::items_of;
 
-/// Every header that is read, by the length of its name. One with no role is read for another's sake.
-#[derive(Clone, Default)]
-pub(super) struct KnownHeaders(Vec<Vec<(HeaderName, Option<Role>)>>);
+const ROWS: usize = 256;
+
+/// Every header that is read. One with no role is read for another's sake.
+#[derive(Clone)]
+pub(super) struct KnownHeaders([Vec<(HeaderName, Option<Role>)>; ROWS]);
+
+/// Every header of every response is looked up, and its length and ending nearly always tell it apart.
+#[inline]
+fn row_of(name: &HeaderName) -> usize {
+    let name = name.as_str().as_bytes();
+    let [a, b] = name
+        .last_chunk()
+        .copied()
+        .unwrap_or([0; 2])
+        .map(usize::from);
+    (name.len() * 37 + a * 7 + b) % ROWS
+}
+
+impl Default for KnownHeaders {
+    fn default() -> Self {
+        Self([const { Vec::new() }; ROWS])
+    }
+}
 
 impl KnownHeaders {
     /// Makes `name` known, and gives its role.
     pub(super) fn entry(&mut self, name: &HeaderName) -> &mut Option<Role> {
-        let length = name.as_str().len();
-        self.0.resize(self.0.len().max(length + 1), Vec::new());
-        let row = &mut self.0[length];
+        let row = &mut self.0[row_of(name)];
         let at = row.iter().position(|it| it.0 == name).unwrap_or_else(|| {
             row.push((name.clone(), None));
             row.len() - 1
@@ -24,7 +42,7 @@ impl KnownHeaders {
 
     #[inline]
     pub(super) fn get(&self, name: &HeaderName) -> Option<&Option<Role>> {
-        let row = self.0.get(name.as_str().len())?;
+        let row = &self.0[row_of(name)];
         row.iter().find(|it| it.0 == name).map(|it| &it.1)
     }
 

@@ -271,7 +271,11 @@ impl Attempts {
     }
 
     fn spacing(&self) -> String {
-        let mut gaps: Vec<_> = self.starts.windows(2).map(|two| two[1] - two[0]).collect();
+        let mut gaps: Vec<_> = self
+            .starts
+            .array_windows()
+            .map(|&[first, next]| next - first)
+            .collect();
         gaps.sort_unstable();
         let (Some(least), Some(most)) = (gaps.first(), gaps.last()) else {
             return "none".to_owned();

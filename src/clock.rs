@@ -25,7 +25,7 @@ impl Clock {
 
     pub(crate) fn instant(&self, moment: Moment) -> Instant {
         // `Instant` overflows, and panics, far sooner on some platforms than on others.
-        const HORIZON: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+        const HORIZON: Duration = Duration::from_hours(30 * 365 * 24);
         self.start + (moment - self.first_reading).min(HORIZON)
     }
 }

@@ -29,7 +29,7 @@ pub enum Replay {
 /// use tower_retry_after::{Replay, RequestOptions, Unit};
 ///
 /// let options = RequestOptions::new()
-///     .deadline(Duration::from_secs(600))
+///     .deadline(Duration::from_mins(10))
 ///     .replay(Replay::Safe)
 ///     .cost(Unit::TOKENS, 1200);
 /// let request = http::Request::post("/v1/embeddings").extension(options).body(String::new())?;

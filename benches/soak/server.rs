@@ -52,7 +52,7 @@ impl Fault {
 }
 
 pub async fn serve(listener: TcpListener, tally: Tally) {
-    for seed in 0.. {
+    for seed in 0..=u64::MAX {
         let (stream, _) = listener.accept().await.unwrap();
         tokio::spawn(connection(stream, seed, tally.clone()));
     }

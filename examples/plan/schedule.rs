@@ -16,7 +16,7 @@ const MAX_ROWS: u32 = 10_000;
 const BAR_WIDTH: f64 = 32.0;
 
 /// The layer's deadline when none is set.
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(120);
+const DEFAULT_DEADLINE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 pub struct Args {

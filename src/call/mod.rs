@@ -39,7 +39,7 @@ use crate::{
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// With no deadline and no timeout, an attempt is left to the client's own timeouts for this long.
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(3600);
+const LONGEST_ATTEMPT: Duration = Duration::from_hours(1);
 
 /// What the retry loop does next.
 enum Next<Res> {

@@ -11,7 +11,7 @@ use crate::limit::{Cost, Depth, Moment, News, Patience, ScopeKey, Stamp, Traits}
 use crate::signal::NamedQuota;
 
 /// With no deadline stated, a call gives up when it has got nowhere for this long.
-pub(crate) const DEAD_END: Duration = Duration::from_secs(120);
+pub(crate) const DEAD_END: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Deadline {

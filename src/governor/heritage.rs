@@ -7,7 +7,7 @@ use crate::SnapshotEntry;
 use crate::limit::{Alias, Basis, Moment, ScopeKey, Status, Strength};
 
 /// A limit is not carried from snapshot to snapshot for longer than this, if no run has had a use for it.
-const LONGEST_UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
+const LONGEST_UNUSED: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Debug, Default)]
 pub(super) struct Heritage {

@@ -53,7 +53,7 @@ use crate::runtime::{Handle, wall_clock};
 use crate::{ConfigError, Limits, Scope, Snapshot, SnapshotEntry, Stats, StopReason, Wait};
 
 /// The time before a governor starts, in which what it inherits was spent.
-const PAST: Duration = Duration::from_secs(32 * 24 * 3600);
+const PAST: Duration = Duration::from_hours(32 * 24);
 
 /// A handle to the state that a layer and its clones share: limits, pauses and the queue.
 ///

@@ -232,7 +232,7 @@ fn a_cancelled_waiter_passes_its_permit_on() {
 fn lifting_a_pause_wakes_its_waiters() {
     const SCRIPTS: &[fn(&mut Caller)] = &[
         |caller| {
-            caller.be_throttled(Duration::from_secs(600));
+            caller.be_throttled(Duration::from_mins(10));
             caller.governor.resume(crate::Scope::nameless(scope()));
         },
         Caller::succeed,
@@ -244,7 +244,7 @@ fn lifting_a_pause_wakes_its_waiters() {
 #[test]
 fn a_pause_wakes_the_waiters_that_it_dooms() {
     const SCRIPTS: &[fn(&mut Caller)] = &[
-        |caller| caller.be_throttled(Duration::from_secs(600)),
+        |caller| caller.be_throttled(Duration::from_mins(10)),
         |caller| {
             caller.deadline = caller.now() + Duration::from_secs(1);
             caller.enter();

@@ -29,7 +29,7 @@ impl Default for Settings {
             limits: Limits::default(),
             per_scope: Limits::default(),
             max_queue: 1_000_000,
-            probe_after: Duration::from_secs(3600),
+            probe_after: Duration::from_hours(1),
             learning: Learning::On,
         }
     }

@@ -10,9 +10,9 @@ use crate::{Rate, Unit};
 /// rejection, and no longer, since it may be stale.
 const UNTESTED: Duration = Duration::from_secs(40);
 /// It is tested twice as soon if it is this old.
-const DAY: Duration = Duration::from_secs(24 * 3600);
+const DAY: Duration = Duration::from_hours(24);
 /// No longer block, and no higher cost of a test, is taken on trust.
-const LONGEST_BLOCK: Duration = Duration::from_secs(60);
+const LONGEST_BLOCK: Duration = Duration::from_mins(1);
 const HIGHEST_COST: Duration = Duration::from_secs(20);
 
 /// A learned or reported limit from `age` ago, as one that is believed but will be tested. A quota of

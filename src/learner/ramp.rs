@@ -13,7 +13,7 @@ const DOUBLE_UNTIL: f64 = 8.0;
 /// Beyond it, this is added for each answer. A window of `n` catches about `n / 5` attempts.
 const GROWTH: f64 = 0.25;
 /// A rate over a longer period is a quota, whose burst says little of what a server takes at once.
-const LONGEST_TRUSTED_PERIOD: Duration = Duration::from_secs(60);
+const LONGEST_TRUSTED_PERIOD: Duration = Duration::from_mins(1);
 
 /// Limits the attempts that could still turn out to be rejected.
 ///

@@ -6,9 +6,9 @@ use std::time::Duration;
 use crate::ConfigError;
 
 const SECOND: Duration = Duration::from_secs(1);
-const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(3600);
-const DAY: Duration = Duration::from_secs(24 * 3600);
+const MINUTE: Duration = Duration::from_mins(1);
+const HOUR: Duration = Duration::from_hours(1);
+const DAY: Duration = Duration::from_hours(24);
 
 /// Each unit of time with its spellings. `Display` uses the first.
 const UNITS: [(Duration, &[&str]); 5] = [

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{ConfigError, Rate};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
+const DAY: Duration = Duration::from_hours(24);
 
 /// The retry share is counted in these parts, so that a tenth of 600 is exactly 60.
 const SHARE_PARTS: u32 = 1_000_000_000;

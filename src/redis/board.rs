@@ -18,9 +18,9 @@ use crate::limit::{
 use crate::stored::record::{AliasRecord, GroupRecord, Hex, Record};
 
 /// How long the store keeps findings that nobody tells again.
-const FINDINGS_KEPT_FOR: Duration = Duration::from_secs(3600);
+const FINDINGS_KEPT_FOR: Duration = Duration::from_hours(1);
 /// Findings that are older than this have had no process to test them.
-const IN_USE_WITHIN: Duration = Duration::from_secs(60);
+const IN_USE_WITHIN: Duration = Duration::from_mins(1);
 /// The most accounts or groups that anything is kept for here, and the most attempts for one account.
 const MOST_KEPT: usize = 16_384;
 const MOST_ATTEMPTS: usize = 512;

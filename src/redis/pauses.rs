@@ -327,7 +327,7 @@ mod tests {
 
     #[test]
     fn no_bystander_is_paused_and_no_password_is_told_whole() {
-        let end = Moment::START + Duration::from_secs(60);
+        let end = Moment::START + Duration::from_mins(1);
         let random = |n: usize| ScopeKey::named(format!("k7Qx2Lm9Vb4Ts8Wd3Zh6{n}"));
         let weak = |n: usize| ScopeKey::named(format!("Tenant-with-password-{n}"));
         for (tenant, known_elsewhere) in [(random as fn(usize) -> ScopeKey, 200), (weak, 0)] {
@@ -356,7 +356,7 @@ mod tests {
     fn a_lone_password_is_paused_everywhere() {
         let (scope, end) = (
             ScopeKey::named("hunter2"),
-            Moment::START + Duration::from_secs(60),
+            Moment::START + Duration::from_mins(1),
         );
         let mut writer = Pauses::new(12, Duration::MAX);
         writer.publish_scope(scope, end, Moment::START);

@@ -21,7 +21,7 @@ use crate::{Basis, Rate};
 /// A ticket may be used this late, or by a quarter of the time that its limit takes to fill.
 const LIFE: Duration = Duration::from_millis(50);
 /// One that an attempt is waiting with, for some other limit, is kept this long.
-const CLAIMED_LIFE: Duration = Duration::from_secs(60);
+const CLAIMED_LIFE: Duration = Duration::from_mins(1);
 /// A batch is for this long, besides a share of the burst, and has no more tickets than this.
 const BATCH: Duration = Duration::from_millis(15);
 const LARGEST_BATCH: u32 = 1024;

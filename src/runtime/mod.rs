@@ -3,17 +3,18 @@
 //! Both give the same names, most of which are tokio's. Randomness needs no code here, since
 //! `Cargo.toml` points `getrandom` at JavaScript's.
 
-#[cfg_attr(
-    not(all(target_family = "wasm", target_os = "unknown")),
-    path = "native.rs"
-)]
-#[cfg_attr(
-    all(target_family = "wasm", target_os = "unknown"),
-    path = "web/mod.rs"
-)]
-mod platform;
-
-pub(crate) use self::platform::*;
+cfg_select! {
+    all(target_family = "wasm", target_os = "unknown") => {
+        mod web;
+        pub(crate) use self::web::*;
+        pub(crate) const PLATFORM: Platform = Platform::Web;
+    }
+    _ => {
+        mod native;
+        pub(crate) use self::native::*;
+        pub(crate) const PLATFORM: Platform = Platform::Native;
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Platform {
@@ -22,9 +23,3 @@ pub(crate) enum Platform {
     /// has not allowed.
     Web,
 }
-
-pub(crate) const PLATFORM: Platform = match cfg!(all(target_family = "wasm", target_os = "unknown"))
-{
-    true => Platform::Web,
-    false => Platform::Native,
-};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::date::{self, Present};
 use super::text::{decimal, leading_decimal, split_while, strip_prefix, trim};
 
-const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+const YEAR: Duration = Duration::from_hours(366 * 24);
 
 /// September 2001 as an instant, 31 years as a wait. Smaller numbers are never timestamps.
 const EARLIEST_TIMESTAMP: Duration = Duration::from_secs(1_000_000_000);
@@ -27,14 +27,14 @@ const SUFFIXES: [(Duration, &[&str]); 7] = [
         &["ms", "millis", "millisecond", "milliseconds"],
     ),
     (
-        Duration::from_secs(60),
+        Duration::from_mins(1),
         &["m", "min", "mins", "minute", "minutes"],
     ),
     (
-        Duration::from_secs(3600),
+        Duration::from_hours(1),
         &["h", "hr", "hrs", "hour", "hours"],
     ),
-    (Duration::from_secs(24 * 3600), &["d", "day", "days"]),
+    (Duration::from_hours(24), &["d", "day", "days"]),
     (Duration::from_micros(1), &["us", "µs"]),
     (Duration::from_nanos(1), &["ns"]),
 ];

@@ -22,7 +22,7 @@ const AWS_THROTTLES: &[&str] = &[
 ];
 
 pub(super) fn all() -> Vec<Dialect> {
-    let minute = Some(Duration::from_secs(60));
+    let minute = Some(Duration::from_mins(1));
     vec![
         // RFC 9110, and the IETF's drafts.
         Dialect::new()

@@ -15,7 +15,7 @@ use crate::limit::{
 use crate::{Basis, Rate, Unit};
 
 /// A longer time is cut to this, and one in seconds fits any format's numbers.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// Why a record cannot be used.
 pub(crate) type Damage = &'static str;

@@ -17,7 +17,7 @@ use crate::Rate;
 /// use tower_retry_after::Rate;
 /// use tower_retry_after::testing::Demand;
 ///
-/// let minute = Duration::from_secs(60);
+/// let minute = Duration::from_mins(1);
 /// let demand = Demand::new(7).steady(Rate::per_second(1), minute).spike(600);
 /// assert!(demand.times().len() > 600);
 /// ```

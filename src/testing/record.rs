@@ -89,8 +89,8 @@ impl Record {
 
     /// The time from each arrival to the next.
     pub fn spacing(&self) -> Vec<Duration> {
-        let pairs = self.arrivals.windows(2);
-        pairs.map(|pair| pair[1].at - pair[0].at).collect()
+        let pairs = self.arrivals.array_windows();
+        pairs.map(|[first, next]| next.at - first.at).collect()
     }
 
     /// The most requests that were [worked on](super::ServerBuilder::work) at once.

@@ -237,8 +237,7 @@ async fn version_1_opens_whole() {
     let snapshot: Snapshot = serde_json::from_str(VERSION_1).unwrap();
     assert_eq!(serde_json::to_value(&snapshot).unwrap(), saved);
     let in_toml: Snapshot = toml::from_str(&toml::to_string(&snapshot).unwrap()).unwrap();
-    let in_binary: Snapshot =
-        postcard::from_bytes(&postcard::to_stdvec(&snapshot).unwrap()).unwrap();
+    let in_binary: Snapshot = postcard::from_bytes(&postcard::to_vec(&snapshot).unwrap()).unwrap();
     assert!(
         [in_toml, in_binary]
             .iter()

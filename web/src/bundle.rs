@@ -1,9 +1,10 @@
 //! Compiles the page to WebAssembly, with the JavaScript that loads it.
 
-use std::path::Path;
+use std::io;
+use std::path::{self, Path};
 use std::process::{Command, Stdio};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use cargo_metadata::Message;
 use clap::ValueEnum;
 use wasm_bindgen_cli_support::Bindgen;
@@ -15,19 +16,35 @@ pub enum Modules {
     All,
 }
 
+/// `cargo build`, from `toolchain` or else from the Rust that built this program.
+fn cargo_build(toolchain: Option<&Path>) -> io::Result<Command> {
+    let Some(toolchain) = toolchain else {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.arg("build");
+        return Ok(cargo);
+    };
+    let bin = path::absolute(toolchain)?.join("bin");
+    let mut cargo = Command::new(bin.join("cargo"));
+    cargo.env("RUSTC", bin.join("rustc"));
+    // Package managers lag behind Rust's releases.
+    cargo.args(["build", "--ignore-rust-version"]);
+    Ok(cargo)
+}
+
 /// Builds `modules` into `pkg`, under `root`.
-pub fn bundle(root: &Path, modules: Modules) -> anyhow::Result<()> {
-    let cargo = Command::new(env!("CARGO"))
+pub fn bundle(root: &Path, modules: Modules, toolchain: Option<&Path>) -> anyhow::Result<()> {
+    let cargo = cargo_build(toolchain)?
         .current_dir(root)
-        .args(["build", "--release", "--package", "page", "--lib"])
+        .args(["--release", "--package", "page", "--lib"])
         .args(matches!(modules, Modules::All).then_some("--examples"))
         .args(["--target", "wasm32-unknown-unknown"])
         .args(["--message-format", "json-render-diagnostics"])
         .stderr(Stdio::inherit())
-        .output()?;
+        .output()
+        .context("cannot run cargo")?;
     ensure!(
         cargo.status.success(),
-        "the page did not compile; it needs `rustup target add wasm32-unknown-unknown`"
+        "the page did not compile; it needs `rustup target add wasm32-unknown-unknown`, or `--wasm-toolchain`"
     );
 
     for message in Message::parse_stream(&cargo.stdout[..]) {

@@ -3,7 +3,7 @@
 mod bundle;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use axum::Router;
 use axum::routing::get;
@@ -25,6 +25,9 @@ struct Args {
     /// Only builds these into `pkg`
     #[arg(long)]
     build: Option<Modules>,
+    /// The folder of another Rust to build the page with, where rustup cannot add the target
+    #[arg(long, env)]
+    wasm_toolchain: Option<PathBuf>,
 }
 
 /// The same API four times, each showing a page less of its limit.
@@ -47,8 +50,17 @@ fn api(rate: Rate) -> Result<Router, ConfigError> {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (Args { rate, build }, root) = (Args::parse(), Path::new(env!("CARGO_MANIFEST_DIR")));
-    bundle(root, build.unwrap_or(Modules::Page))?;
+    let Args {
+        rate,
+        build,
+        wasm_toolchain,
+    } = Args::parse();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    bundle(
+        root,
+        build.unwrap_or(Modules::Page),
+        wasm_toolchain.as_deref(),
+    )?;
     if build.is_some() {
         return Ok(());
     }

@@ -1,11 +1,15 @@
 //! reqwest's own request and response, since converting them loses the URL and redirects' replay.
 
-#[cfg_attr(
-    not(all(target_family = "wasm", target_os = "unknown")),
-    path = "native.rs"
-)]
-#[cfg_attr(all(target_family = "wasm", target_os = "unknown"), path = "web.rs")]
-mod platform;
+cfg_select! {
+    all(target_family = "wasm", target_os = "unknown") => {
+        mod web;
+        pub(crate) use self::web::rewrap;
+    }
+    _ => {
+        mod native;
+        pub(crate) use self::native::rewrap;
+    }
+}
 
 use std::mem;
 
@@ -14,7 +18,6 @@ use reqwest::{Body, Request};
 use tower::BoxError;
 use url::{Position, Url};
 
-pub(crate) use self::platform::rewrap;
 use crate::limit::{Route, Target};
 use crate::replay::body::Maker;
 use crate::replay::{Identity, Sealed};

@@ -17,7 +17,7 @@ const PROBE_SPACING: (f64, f64) = (1.35, 2.55);
 const PROBES_PER_ATTEMPT: f64 = 200.0;
 /// The waiting calls' attempts are spread so as to outlast a block of this long.
 const OUTLAST: Duration = Duration::from_secs(65);
-const LONGEST_GAP: Duration = Duration::from_secs(60);
+const LONGEST_GAP: Duration = Duration::from_mins(1);
 /// People choose round windows. In seconds, roundest first.
 const ROUND_PERIODS: [u64; 5] = [60, 30, 10, 5, 1];
 

@@ -20,7 +20,7 @@ use crate::limit::{
 };
 
 /// An account's attempts are told for this long after it was last rejected, or last met a learned limit.
-const WATCHED_FOR: Duration = Duration::from_secs(600);
+const WATCHED_FOR: Duration = Duration::from_mins(10);
 /// A limit in use is told again this often, so that it outlasts a store that forgets it.
 const RETOLD_AFTER: Duration = Duration::from_secs(30);
 /// An attempt is told this soon.

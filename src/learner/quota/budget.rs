@@ -24,7 +24,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(10);
 const CAUTION: f64 = 1.1;
 const RESERVE: f64 = 0.01;
 /// Most quotas of tokens are for a minute.
-const USUAL_PERIOD: Duration = Duration::from_secs(60);
+const USUAL_PERIOD: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug)]
 struct Balance {

@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { load } from "./support/modules.js";
-import { reply, script, world } from "./support/world.js";
+import { load } from "./support/modules.ts";
+import { reply, script, world } from "./support/world.ts";
 
 const { Probe } = await load("probe");
 const URL = "https://api.example.com/charges";
@@ -12,8 +12,7 @@ const URL = "https://api.example.com/charges";
 const probe = (settings = {}) => new Probe(JSON.stringify(settings));
 const gaps = () => world.attempts.slice(1).map((it, at) => it.at - world.attempts[at].at);
 const keys = () => world.attempts.map((it) => it.headers.get("idempotency-key"));
-/** @param {number} seconds */
-const throttle = (seconds, body = "") => reply(429, { "retry-after": String(seconds) }, body);
+const throttle = (seconds: number, body = "") => reply(429, { "retry-after": String(seconds) }, body);
 
 test("a POST is replayed whole after its hint, with no key", async () => {
   world.serve(script(throttle(3)));
@@ -61,18 +60,18 @@ test("after a network error a POST is replayed only under a key that is honoured
   world.serve(script(null));
   const { status } = await world.run(probe({ server_honours_keys: true }).send("POST", URL, "pay"));
   assert.deepEqual([status, keys()], [200, [keys()[0], keys()[0]]]);
-  assert.match(keys()[0], /^[0-9a-f-]{36}$/);
+  assert.match(keys()[0] ?? "", /^[0-9a-f-]{36}$/);
 });
 
 test("the caller gets the last response whole, whenever the call stops", async () => {
-  const body = (/** @type {number} */ attempt) => JSON.stringify({ attempt, padding: "x".repeat(100_000) });
-  const closed = (/** @type {Probe} */ it) => world.wait(500).then(() => it.close());
+  const body = (attempt: number) => JSON.stringify({ attempt, padding: "x".repeat(100_000) });
+  const closed = (it: InstanceType<typeof Probe>) => world.wait(500).then(() => it.close());
   for (const [settings, seconds, meanwhile, reason, attempts] of [
     [{}, 1, null, "RetriesExhausted", 5],
     [{}, 3600, null, "Deadline", 1],
     [{ deadline: "3s" }, 2, null, "Deadline", 2],
     [{}, 1, closed, "Closed", 1],
-  ]) {
+  ] as const) {
     const headers = { "retry-after": String(seconds), "content-type": "application/json" };
     world.serve(() => reply(429, headers, body(world.attempts.length)));
     const client = probe(settings);

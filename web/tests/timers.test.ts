@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { load } from "./support/modules.js";
-import { bucket, reply, world } from "./support/world.js";
+import { load } from "./support/modules.ts";
+import { type Attempt, bucket, reply, world } from "./support/world.ts";
 
 const { Probe } = await load("probe");
 
@@ -19,31 +19,29 @@ const REJECTIONS = { exposed: () => reply(429, { "retry-after": "1" }), hidden: 
 const LIMITS = [[5, 1], [20, 1], [10, 10]];
 
 const probe = (settings = {}) => new Probe(JSON.stringify({ jitter_seed: 1, ...settings }));
-/** @param {typeof world.attempts} attempts */
-const rejectedOf = (attempts) => attempts.filter((it) => it.status !== 200);
+const rejectedOf = (attempts: Attempt[]) => attempts.filter((it) => it.status !== 200);
 
-/** Makes timers late from `from` on, and returns when that ends. @param {typeof TABS.frozen} tab @param {number} from */
-function hide({ seconds, beat }, from) {
+/** Makes timers late from `from` on, and returns when that ends. */
+function hide({ seconds, beat }: typeof TABS.frozen, from: number) {
   const until = from + seconds * 1000;
-  const onBeat = (/** @type {number} */ due) => due + beat * 1000 - (due % (beat * 1000));
+  const onBeat = (due: number) => due + beat * 1000 - (due % (beat * 1000));
   world.timerFires = (due) => (due < from || due >= until ? due : Math.min(onBeat(due), until));
   if (beat === Infinity) world.answerComes = world.timerFires;
   return until;
 }
 
-/** @param {Probe} client @param {number} jobs */
-async function sendAll(client, jobs) {
+async function sendAll(client: InstanceType<typeof Probe>, jobs: number) {
   const calls = Array.from({ length: jobs }, (_, id) => client.send("GET", `https://api.example.com/jobs/${id}`));
   return (await world.run(Promise.all(calls))).filter((it) => it.status !== 200).length;
 }
 
-/** The most of `attempts` in any span of `ms`. @param {{ at: number }[]} attempts @param {number} ms */
-const mostWithin = (attempts, ms) =>
+/** The most of `attempts` in any span of `ms`. */
+const mostWithin = (attempts: Attempt[], ms: number) =>
   Math.max(0, ...attempts.map(({ at }) => attempts.filter((it) => it.at >= at && it.at < at + ms).length));
 
 for (const [name, tab] of Object.entries(TABS)) {
   test(`a tab that is ${name} loses no job, sends no burst and learns no false limit`, async (t) => {
-    const [slowdowns, shares] = [[], []];
+    const [slowdowns, shares]: number[][] = [[], []];
     for (const [perSecond, burst] of LIMITS) {
       for (const [rejections, reject] of Object.entries(REJECTIONS)) {
         world.serve(bucket(perSecond, burst, reject));
@@ -60,9 +58,11 @@ for (const [name, tab] of Object.entries(TABS)) {
           assert.ok(meanwhile.length >= tab.seconds / tab.beat * 0.75, `${label}: it sent little meanwhile`);
           const later = world.attempts.filter((it) => it.at >= until);
           const rejected = rejectedOf(later);
-          slowdowns.push((world.now - until) / 1000 / ((later.length - rejected.length) / perSecond));
-          shares.push(rejectedOf(world.attempts).length / world.attempts.length);
-          assert.ok(slowdowns.at(-1) < 1.5 && shares.at(-1) < 0.05, `${label}: ${slowdowns.at(-1)}, ${shares.at(-1)}`);
+          const slowdown = (world.now - until) / 1000 / ((later.length - rejected.length) / perSecond);
+          const share = rejectedOf(world.attempts).length / world.attempts.length;
+          slowdowns.push(slowdown);
+          shares.push(share);
+          assert.ok(slowdown < 1.5 && share < 0.05, `${label}: ${slowdown}, ${share}`);
           assert.ok(mostWithin(rejected, 100) <= onTime, `${label}: more rejections at once than with timers on time`);
         }
       }

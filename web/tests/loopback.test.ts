@@ -1,34 +1,42 @@
 // The example as a user starts it, in headless Chromium and under Node, against real servers.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
+import { type ChildProcess, spawn } from "node:child_process";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
-import { after, before, test } from "node:test";
+import { type TestContext, after, before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { chromium } from "playwright-core";
+import { type Browser, type Page, chromium } from "playwright-core";
 
-import { load } from "./support/modules.js";
+import { listen } from "./support/listen.ts";
+import { type Modules, load } from "./support/modules.ts";
 
-/** @typedef {{ url: string, sent: number, answered: number, status: number, hint: string | null }} Fetch */
+interface Fetch {
+  url: string;
+  sent: number;
+  answered: number;
+  status: number;
+  hint: string | null;
+}
+
+declare global {
+  var fetches: Fetch[];
+}
 
 const JOBS = 1000;
 /** What `ThrottleLayer` asks for at the example's rate. */
 const RETRY_AFTER_MS = 1000;
 const BOUNDED = { timeout: 90_000 };
 
-/** @type {import("node:child_process").ChildProcess} */
-let example;
-/** @type {import("playwright-core").Browser} */
-let browser;
+let example: ChildProcess;
+let browser: Browser;
 let pageUrl = "";
 
 before(async () => {
-  example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] });
-  for await (const line of createInterface(example.stdout)) {
-    [pageUrl] = line.match(/http:\S+/);
+  const { stdout } = (example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] }));
+  for await (const line of createInterface(stdout)) {
+    [pageUrl] = line.match(/http:\S+/) ?? [""];
     break;
   }
   assert.ok(pageUrl, "the example did not start");
@@ -43,11 +51,12 @@ after(async () => {
 
 /** Notes each fetch of a job in `globalThis.fetches`. It also runs inside the page. */
 function recordFetches() {
-  const real = (globalThis.realFetch ??= globalThis.fetch);
+  const real = globalThis.fetch;
   globalThis.fetches = [];
   globalThis.fetch = async (request) => {
-    const note = { url: request.url, sent: performance.now(), status: 0, hint: null };
-    if (note.url?.includes("/jobs/")) globalThis.fetches.push(note);
+    const url = request instanceof Request ? request.url : String(request);
+    const note: Fetch = { url, sent: performance.now(), answered: NaN, status: 0, hint: null };
+    if (url.includes("/jobs/")) globalThis.fetches.push(note);
     try {
       const response = await real(request);
       Object.assign(note, { status: response.status, hint: response.headers.get("retry-after") });
@@ -58,23 +67,22 @@ function recordFetches() {
   };
 }
 
-/** @param {import("node:test").TestContext} t @param {Fetch[]} fetches */
-function assertGoodBatch(t, fetches) {
+function assertGoodBatch(t: TestContext, fetches: Fetch[]) {
   const rejected = fetches.filter((it) => it.status !== 200);
-  const seconds = (fetches.at(-1).answered - fetches[0].sent) / 1000;
+  const seconds = (Math.max(...fetches.map((it) => it.answered)) - fetches[0].sent) / 1000;
   t.diagnostic(`${rejected.length} of ${fetches.length} attempts rejected, in ${seconds.toFixed(1)} s`);
   assert.equal(new Set(fetches.filter((it) => it.status === 200).map((it) => it.url)).size, JOBS);
   assert.equal(fetches.length - rejected.length, JOBS);
   assert.ok(rejected.length <= 0.05 * fetches.length);
   for (const { url, sent, answered } of rejected) {
     const retry = fetches.find((it) => it.url === url && it.sent > sent);
+    assert.ok(retry, `${url} was not retried`);
     assert.ok(retry.sent >= answered + RETRY_AFTER_MS, `${url} was retried after ${retry.sent - answered} ms`);
   }
   return rejected;
 }
 
-/** @param {import("node:test").TestContext} t */
-async function open(t) {
+async function open(t: TestContext) {
   const page = await browser.newPage();
   t.after(() => page.close());
   page.on("pageerror", assert.ifError);
@@ -83,22 +91,20 @@ async function open(t) {
   return page;
 }
 
-/** @param {import("playwright-core").Page} page @param {string} mode */
-async function begin(page, mode) {
+async function begin(page: Page, mode: string) {
   await page.getByLabel("Jobs", { exact: true }).fill(String(JOBS));
   await page.getByLabel("The API").selectOption(mode);
   await page.getByRole("button", { name: "Send" }).click();
 }
 
-/** @param {import("playwright-core").Page} page @returns {Promise<Fetch[]>} */
-async function finish(page) {
+async function finish(page: Page) {
   await page.locator("button:enabled").waitFor({ timeout: 60_000 });
-  assert.match(await page.textContent("#status"), new RegExp(`^${JOBS} done, 0 failed`));
-  assert.match(await page.textContent("#limits"), /\/s.*(learned|reported)/);
+  assert.match(await page.innerText("#status"), new RegExp(`^${JOBS} done, 0 failed`));
+  assert.match(await page.innerText("#limits"), /\/s.*(learned|reported)/);
   return page.evaluate(() => globalThis.fetches);
 }
 
-for (const [mode, status, hint] of [["exposed", 429, "1"], ["hidden", 429, null], ["masked", 0, null]]) {
+for (const [mode, status, hint] of [["exposed", 429, "1"], ["hidden", 429, null], ["masked", 0, null]] as const) {
   test(`the page finishes a batch whose rejections are ${mode}`, BOUNDED, async (t) => {
     const page = await open(t);
     await begin(page, mode);
@@ -111,7 +117,7 @@ test("the page follows a quota that is reported", BOUNDED, async (t) => {
   const page = await open(t);
   await begin(page, "advertised");
   assertGoodBatch(t, await finish(page));
-  assert.match(await page.textContent("#limits"), /reported/);
+  assert.match(await page.innerText("#limits"), /reported/);
 });
 
 test("the page finishes a batch after it has been stopped for a while", BOUNDED, async (t) => {
@@ -129,25 +135,22 @@ test("the page finishes a batch after it has been stopped for a while", BOUNDED,
 });
 
 test("a POST passes a strict preflight, and is not repeated after a masked 429", BOUNDED, async (t) => {
-  /** @type {string[]} */
-  const seen = [];
+  const seen: string[] = [];
   const server = createServer((request, response) => {
     seen.push(`${request.method} ${request.url}`);
     if (request.url === "/masked") return response.writeHead(429).end();
     response.writeHead(200, { "access-control-allow-origin": "*" }).end("taken");
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  t.after(() => server.close().closeAllConnections());
 
   const replies = await (await open(t)).evaluate(async (origin) => {
-    const module = await import("/pkg/probe.js");
+    const module: Modules["probe"] = await import(`${location.origin}/pkg/probe.js`);
     await module.default();
-    const post = async (path) => {
+    const post = async (path: string) => {
       const { text, stop_reason } = await new module.Probe("{}").send("POST", origin + path, "pay");
       return stop_reason ?? text;
     };
     return [await post("/strict"), await post("/masked")];
-  }, `http://127.0.0.1:${server.address().port}`);
+  }, await listen(t, server));
   assert.deepEqual(replies, ["taken", "UnsafeToReplay"]);
   assert.deepEqual(seen, ["POST /strict", "POST /masked"]);
 });

@@ -10,12 +10,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import workerd from "workerd";
 
+import { listen } from "./support/listen.ts";
+
 const JOBS = 60;
 const INTERVAL_MS = 100;
 
 test("requests to an edge worker share one layer", { timeout: 60_000 }, async (t) => {
-  /** @type {string[]} */
-  const accepted = [];
+  const accepted: (string | undefined)[] = [];
   let [opensAt, rejected] = [0, 0];
   const api = createServer(async (request, response) => {
     if (performance.now() < opensAt) {
@@ -27,8 +28,7 @@ test("requests to an edge worker share one layer", { timeout: 60_000 }, async (t
     await sleep(accepted.push(request.url) % 2 ? 500 : 0);
     response.end();
   });
-  await once(api.listen(0, "127.0.0.1"), "listening");
-  t.after(() => api.close().closeAllConnections());
+  const origin = await listen(t, api);
 
   const args = ["serve", "tests/support/worker.capnp", "--control-fd=1"];
   const worker = spawn(workerd.default, args, { stdio: ["ignore", "pipe", "inherit"] });
@@ -37,7 +37,7 @@ test("requests to an edge worker share one layer", { timeout: 60_000 }, async (t
 
   const paths = Array.from({ length: JOBS }, (_, id) => `/jobs/${id}`);
   const replies = paths.map(async (path) => {
-    const body = `http://127.0.0.1:${api.address().port}${path}`;
+    const body = origin + path;
     return (await fetch(`http://127.0.0.1:${JSON.parse(listening).port}/`, { method: "POST", body })).text();
   });
   assert.deepEqual(await Promise.all(replies), paths.map(() => "200"));

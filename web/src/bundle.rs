@@ -60,6 +60,7 @@ pub fn bundle(root: &Path, modules: Modules, toolchain: Option<&Path>) -> anyhow
             bindgen
                 .input_path(module)
                 .web(true)?
+                .typescript(true)
                 .remove_name_section(true);
             bindgen
                 .omit_default_module_path(false)

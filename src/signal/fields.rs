@@ -55,15 +55,17 @@ impl KnownHeaders {
     pub(super) fn among<'a>(&'a self, headers: &'a HeaderMap) -> Option<Fields<'a>> {
         const USUAL_LINES: usize = 8;
 
-        let mut known = headers.iter().filter_map(|(name, value)| {
-            let (role, value) = (self.get(name)?.as_ref(), value.as_bytes());
-            Some(Line { name, role, value })
-        });
-        let first = known.next()?;
-        let mut lines = Vec::with_capacity(USUAL_LINES);
-        lines.push(first);
-        lines.extend(known);
-        Some(Fields { headers, lines })
+        let mut lines = Vec::new();
+        for (name, value) in headers {
+            if let Some(role) = self.get(name) {
+                if lines.is_empty() {
+                    lines.reserve_exact(USUAL_LINES);
+                }
+                let (role, value) = (role.as_ref(), value.as_bytes());
+                lines.push(Line { name, role, value });
+            }
+        }
+        (!lines.is_empty()).then_some(Fields { headers, lines })
     }
 }
 

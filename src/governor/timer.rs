@@ -89,7 +89,8 @@ impl Timers {
     pub(super) fn arm(&mut self, id: TaskId, moment: Moment, waker: &Waker) {
         if let Some(task) = self.find(id) {
             task.armed_for = moment;
-            task.waker.get_or_insert_with(|| waker.clone());
+            // On the web a waker works once, so an older one may be spent.
+            (task.waker.get_or_insert_with(|| waker.clone())).clone_from(waker);
         }
     }
 

@@ -134,9 +134,10 @@ impl Judgement {
     }
 
     /// Its own call waits at least this long. A browser hides a `Retry-After` that the server has not
-    /// exposed, and the shortest wait that one asks for is a second.
+    /// exposed, and such a hint is in whole seconds. It hides `Date` too, so a date can seem to be past.
     pub(crate) fn hidden_hint(&self) -> Duration {
-        let is_bare = self.hint.is_none() && self.report().is_some_and(|it| it.refusal.is_some());
+        let is_bare = self.hint.is_none_or(|it| it.is_zero())
+            && self.report().is_some_and(|it| it.refusal.is_some());
         match PLATFORM {
             Platform::Web if is_bare => HINT_RESOLUTION,
             _ => Duration::ZERO,

@@ -17,7 +17,6 @@ pub(crate) fn chain<'a>(
     iter::successors(Some(error), |error| (*error).source())
 }
 
-/// What the attempt may have done, if the error is worth another try.
 /// How an attempt came to have no response. If an error's causes differ, the first of these counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Failure {

@@ -51,6 +51,12 @@ test("a rejection with no hint is given the second that a hidden one would ask f
   }
 });
 
+test("a date that the visitor's clock has already passed is given that second too", async () => {
+  world.serve(script(reply(429, { "retry-after": new Date(Date.now() - 30_000).toUTCString() })));
+  await world.run(probe({ backoff: { base: "1ms" } }).send("GET", URL));
+  assert.ok(gaps()[0] >= 1000, `${gaps()}`);
+});
+
 test("after a network error a POST is replayed only under a key that is honoured", async () => {
   for (const settings of [{}, { retry_transient: true }, { key_style: "quoted" }]) {
     world.serve(script(null));
@@ -113,4 +119,13 @@ test("no timer is left to keep Node running", async () => {
   await world.run(Promise.all([1, 2, 3].map(() => client.send("GET", URL))));
   await world.run(world.wait(200));
   assert.equal(world.timers, 0);
+});
+
+test("a timer that has fired once can still be called off", async () => {
+  world.serve(script());
+  const client = probe({ rate: "1/min burst 1" });
+  const calls = [1, 2, 3].map(() => client.send("GET", URL));
+  await world.run(Promise.all([...calls, world.wait(61_000).then(() => client.close())]));
+  await world.run(world.wait(200));
+  assert.deepEqual([world.attempts.length, world.timers], [2, 0]);
 });

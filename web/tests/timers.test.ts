@@ -80,6 +80,26 @@ for (const [name, tab] of Object.entries(TABS)) {
   });
 }
 
+test("a freeze while no call is queued loses no job, and does not slow the next batch", async (t) => {
+  let worst = 0;
+  for (const [rejections, reject] of Object.entries(REJECTIONS)) {
+    for (const seconds of [20, 85, 119, 300]) {
+      // While the three rejections are on their way, and then while their calls back off.
+      for (const delay of [10, 500]) {
+        const [label, client] = [`${rejections}, ${seconds} s from ${delay} ms`, probe()];
+        hide({ seconds, beat: Infinity }, world.serve(bucket(10, 10, reject)) + delay);
+        assert.equal(await sendAll(client, 13), 0, label);
+        const began = world.now;
+        assert.equal(await sendAll(client, 1000), 0, label);
+        const slowdown = (world.now - began) / 100_000;
+        assert.ok(slowdown < 1.5, `${label}: ${slowdown}`);
+        worst = Math.max(worst, slowdown);
+      }
+    }
+  }
+  t.diagnostic(`the next batch took ${worst.toFixed(2)}× the ideal time at worst`);
+});
+
 test("a server that stays closed is given up on, however late the timers", async () => {
   const began = world.serve(REJECTIONS.hidden);
   hide({ seconds: 86_400, beat: 60 }, began);

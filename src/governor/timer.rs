@@ -90,7 +90,7 @@ impl Timers {
         if let Some(task) = self.find(id) {
             task.armed_for = moment;
             // On the web a waker works once, so an older one may be spent.
-            (task.waker.get_or_insert_with(|| waker.clone())).clone_from(waker);
+            task.waker = Some(waker.clone());
         }
     }
 

@@ -1,9 +1,10 @@
 // The example as a user starts it, in headless Chromium and under Node, against real servers.
 
 import assert from "node:assert/strict";
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { type TestContext, after, before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -29,13 +30,13 @@ const JOBS = 1000;
 const RETRY_AFTER_MS = 1000;
 const BOUNDED = { timeout: 90_000 };
 
-let example: ChildProcess;
+let example: ChildProcessByStdio<null, Readable, null>;
 let browser: Browser;
 let pageUrl = "";
 
 before(async () => {
-  const { stdout } = (example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] }));
-  for await (const line of createInterface(stdout)) {
+  example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] });
+  for await (const line of createInterface(example.stdout)) {
     [pageUrl] = line.match(/http:\S+/) ?? [""];
     break;
   }

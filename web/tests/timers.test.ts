@@ -1,7 +1,7 @@
 // Batches in a tab whose timers are late, in virtual time.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { type TestContext, test } from "node:test";
 
 import { load } from "./support/modules.ts";
 import { type Attempt, bucket, reply, world } from "./support/world.ts";
@@ -80,25 +80,36 @@ for (const [name, tab] of Object.entries(TABS)) {
   });
 }
 
-test("a freeze while no call is queued loses no job, and does not slow the next batch", async (t) => {
+/** Freezes the tab during a first batch of `jobs`, of which slow start sends four at once, and times a second. */
+async function freezeFirstBatch(t: TestContext, jobs: number, burst: number) {
+  const [perSecond, nextJobs] = [10, 1000];
   let worst = 0;
   for (const [rejections, reject] of Object.entries(REJECTIONS)) {
     for (const seconds of [20, 85, 119, 300]) {
-      // While the three rejections are on their way, and then while their calls back off.
+      // Before the first answers have come, and after.
       for (const delay of [10, 500]) {
         const [label, client] = [`${rejections}, ${seconds} s from ${delay} ms`, probe()];
-        hide({ seconds, beat: Infinity }, world.serve(bucket(10, 10, reject)) + delay);
-        assert.equal(await sendAll(client, 13), 0, label);
+        hide({ seconds, beat: Infinity }, world.serve(bucket(perSecond, burst, reject)) + delay);
+        assert.equal(await sendAll(client, jobs), 0, label);
+        assert.equal(mostWithin(world.attempts.slice(0, 4), 1), 4, label);
         const began = world.now;
-        assert.equal(await sendAll(client, 1000), 0, label);
-        const slowdown = (world.now - began) / 100_000;
+        assert.equal(await sendAll(client, nextJobs), 0, label);
+        const slowdown = (world.now - began) / 1000 / (nextJobs / perSecond);
         assert.ok(slowdown < 1.5, `${label}: ${slowdown}`);
         worst = Math.max(worst, slowdown);
       }
     }
   }
   t.diagnostic(`the next batch took ${worst.toFixed(2)}× the ideal time at worst`);
-});
+}
+
+test("a freeze during a small batch loses no job, and does not slow the next", (t) => freezeFirstBatch(t, 13, 10));
+
+test(
+  "a freeze while no call is queued loses no job, and does not slow the next batch",
+  { todo: "only the queue's timer notices a freeze" },
+  (t) => freezeFirstBatch(t, 4, 1),
+);
 
 test("a server that stays closed is given up on, however late the timers", async () => {
   const began = world.serve(REJECTIONS.hidden);

@@ -19,6 +19,9 @@ pub(super) const EXACT: f64 = 0.02;
 const NEW: f64 = 0.2;
 pub(super) const OPEN: f64 = 0.5;
 const FIRST: f64 = 1.0;
+/// A limit is known no better than to this many of the attempts that it was fitted to. A handful fits
+/// almost any meter, such as a cap of one.
+const UNSURE_ATTEMPTS: f64 = 2.0;
 /// The speed that was reached before a block, and the steady one, are those of this many attempts.
 const LAST_FEW: f64 = 16.0;
 const LATELY: f64 = 100.0;
@@ -84,12 +87,14 @@ impl Estimate {
             (Support::Proven, Some(old)) => room.min(old.doubt / 2.0),
             _ => room.min(OPEN),
         };
+        let accepted: f64 = fit.history.points.iter().map(|it| it.accepted).sum();
+        let least = (UNSURE_ATTEMPTS / accepted).clamp(EXACT, OPEN);
         Self {
             shape,
             speed,
             limit,
             support,
-            doubt: doubt.max(volatility).max(EXACT),
+            doubt: doubt.max(volatility).max(least),
             volatility,
             cost: grounds.cost(shape, speed, support),
             longest_block: fit.longest_silence().max(fit.block.paused_for()),
@@ -163,11 +168,12 @@ struct Grounds<'a> {
 impl<'a> Grounds<'a> {
     fn new(fit: &'a Fit, old: Option<&Belief>, latency: &'a Latency, demand: Demand) -> Self {
         let (history, block) = (&fit.history, &fit.block);
+        let busy_from = history.busy_from(block);
         let speed_of = |count, until: Moment| {
-            let (from, count) = history.last(count, block);
+            let (from, count) = history.last_from(busy_from, count, block);
             Speed::of(count.max(1.0), (until - from).max(JITTER))
         };
-        let lately = history.last(LATELY, block).0;
+        let lately = history.last_from(busy_from, LATELY, block).0;
         let blocks = history.blocks.iter().filter(|it| it.began >= lately);
         let is_refuted = |it: &&Belief| it.support() > Support::Guess && !it.doubt.is_testing();
         Self {
@@ -253,9 +259,9 @@ impl<'a> Grounds<'a> {
             steady,
             ..
         } = *self;
-        // What was carried through a stall says nothing of the limiter.
+        // What was carried through idle time says nothing of the limiter.
         let earlier = fit.history.blocks[..fit.place].last();
-        let speed = match earlier.filter(|it| it.began >= fit.history.resumed_before(&fit.block)) {
+        let speed = match earlier.filter(|it| it.index >= fit.history.busy_from(&fit.block)) {
             None => steady.towards(reached.max(steady), 0.5),
             Some(earlier) => {
                 let carried = self.carried(0.0);
@@ -339,7 +345,9 @@ impl<'a> Grounds<'a> {
             Shape::Bucket(rate) => paused.saturating_sub(rate.interval() * (rate.burst_size() - 1)),
             _ => paused,
         };
-        let mut attempts = REJECTION_COST * f64::from(fit.block.rejections.min(4));
+        // A test catches only what is sent while the limiter is closed, however large the last burst was.
+        let caught = f64::from(fit.block.rejections.min(4)).min(1.0 + speed.over(paused));
+        let mut attempts = REJECTION_COST * caught;
         if support < Support::Proven && !self.is_long_window() && !self.is_blurred() {
             attempts += CROWDING_COST * self.crowding;
         }

@@ -14,6 +14,8 @@ use crate::limit::{
 /// A fit looks at about this many entries, and judges meters by this many blocks.
 const POINTS: usize = 640;
 pub(super) const MOST_BLOCKS: usize = 20;
+/// A shorter silence is a lull in the traffic, and not the end of it.
+const LULL: Duration = Duration::from_millis(500);
 
 /// One entry, in seconds from the start of the history.
 #[derive(Clone, Copy, Debug, Default)]
@@ -191,14 +193,30 @@ impl History {
         before.copied().unwrap_or_default()
     }
 
+    /// The first point of the traffic that ran into `block`. What came before a stall, or before a silence
+    /// that outlasted that traffic and its block, says nothing of its speed.
+    pub(super) fn busy_from(&self, block: &Block) -> usize {
+        let end = self.seconds(block.began + block.paused_for() + LULL);
+        let resumed = self.seconds(self.resumed_before(block));
+        let is_break = |[before, after]: &[Point; 2]| {
+            before.at < resumed || after.first_at - before.at > end - after.first_at
+        };
+        let mut pairs = self.points[..=block.index].array_windows();
+        pairs.rposition(is_break).map_or(0, |before| before + 1)
+    }
+
     /// Of the last `count` acceptances before `block`: when the first was sent, and how many there were.
-    /// Those before a long silence or a stall are left out, since idle time says nothing of a speed.
+    /// Those before a long silence are left out.
     pub(super) fn last(&self, count: f64, block: &Block) -> (Moment, f64) {
+        self.last_from(0, count, block)
+    }
+
+    /// The same, among the points from the `first` on.
+    pub(super) fn last_from(&self, first: usize, count: f64, block: &Block) -> (Moment, f64) {
         let (mut from, mut found) = (self.seconds(block.began), 0.0);
         let longest = (FORGOTTEN_AFTER + block.closed_for() * 4).as_secs_f64();
-        let resumed = self.seconds(self.resumed_before(block));
-        for point in self.points[..block.index].iter().rev() {
-            if from - point.at > longest || point.at < resumed {
+        for point in self.points[first..block.index].iter().rev() {
+            if from - point.at > longest {
                 break;
             } else if found < count && point.accepted > 0.0 {
                 let taken = point.accepted.min(count - found);

@@ -1,4 +1,4 @@
-//! The learner and its peers against simulated limiters, in virtual time. Takes about four minutes.
+//! The learner and its peers against simulated limiters, in virtual time. Takes about six minutes.
 //!
 //! ```text
 //! cargo bench --all-features --bench learning [-- named|draws|harm]
@@ -15,6 +15,7 @@ use tower_retry_after::testing::Hint;
 
 use support::harm::{self, Check};
 use support::peers::{PEERS, Peer};
+use support::recurring;
 use support::sim::{self, Scenario, Transport, secs};
 use support::table::{heading, mark};
 use support::targets::{Cell, HINTS, Ideals, Tally, named_rows};
@@ -170,10 +171,33 @@ fn print_harm() {
         harm::with_a_limit_that_halves_and_doubles,
     );
     by_hint("after ten idle minutes", &HINTS, harm::after_an_idle_spell);
+    let bare_or_not = [Hint::RetryAfter, Hint::None];
     by_hint(
         "one URL is always refused",
-        &[Hint::RetryAfter, Hint::None],
+        &bare_or_not,
         harm::with_one_refused_url,
     );
+    by_hint(
+        "a batch after a few calls",
+        &bare_or_not,
+        recurring::after_a_few_calls,
+    );
+    by_hint(
+        "a batch that recurs",
+        &bare_or_not,
+        recurring::with_a_batch_that_recurs,
+    );
     by_hint("four clients", &HINTS, harm::with_four_clients);
+    for hint in bare_or_not {
+        let parts = recurring::with_one_busy_object(hint, SEEDS);
+        for (part, checks) in ["its first batch", "its later batches"]
+            .into_iter()
+            .zip(parts)
+        {
+            print_checks(
+                &format!("one busy channel, {part}, {}", hint_name(hint)),
+                checks,
+            );
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::evidence::Tally;
-use super::log::thin;
+use super::thinning::{Suspects, thin};
 use crate::limit::{
     Breadth, Entry, FORGOTTEN_AFTER, Fate, HINT_RESOLUTION, JITTER, Moment, Number, Stamp,
 };
@@ -140,7 +140,13 @@ impl History {
         // So many can be in flight that they too must be merged.
         let in_flight = entries.iter_mut().filter(|it| it.is_in_flight());
         in_flight.for_each(|entry| entry.fate = Fate::Accepted);
-        thin(&mut entries, POINTS, Breadth::ORIGIN, now);
+        thin(
+            &mut entries,
+            POINTS,
+            Breadth::ORIGIN,
+            &Suspects::default(),
+            now,
+        );
         let entries = &entries[entries.len().saturating_sub(2 * POINTS)..];
         let mut history = Self {
             start: entries.first().map_or(now, |entry| entry.first_sent),

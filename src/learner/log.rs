@@ -3,8 +3,7 @@
 use std::iter::repeat_n;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
+use super::thinning::{Suspects, thin};
 use crate::limit::{Breadth, Entry, Fate, Group, Moment, Number, Sender, Size, Stamp, Traits};
 
 /// The most entries that are kept, besides those of attempts in flight, and the most rejections.
@@ -12,8 +11,6 @@ const CAPACITY: usize = 2048;
 const MOST_REJECTIONS: usize = 384;
 /// About this many entries are told to other processes at a time.
 const EXPORTED: usize = 32;
-/// Acceptances are merged over spans of this share of their age at first, and coarser if need be.
-const SPANS: [f64; 5] = [1.0 / 128.0, 1.0 / 64.0, 1.0 / 32.0, 1.0 / 16.0, 1.0 / 8.0];
 /// Acceptances that are this close together are merged at once.
 const TICK: Duration = Duration::from_micros(200);
 
@@ -24,15 +21,6 @@ impl Entry {
 
     pub(super) fn is_in_flight(&self) -> bool {
         self.fate == Fate::InFlight
-    }
-
-    #[inline]
-    fn absorb(&mut self, earlier: &Self) {
-        let took = earlier.answered.since(earlier.sent);
-        (self.first_sent, self.answered) =
-            (earlier.first_sent, self.answered.min(self.sent + took));
-        self.count = self.count.saturating_add(earlier.count);
-        self.traits.blend(&earlier.traits);
     }
 }
 
@@ -101,7 +89,13 @@ impl Log {
         for entry in entries.iter_mut().filter(|it| it.is_in_flight()) {
             (entry.fate, entry.answered) = (Fate::Accepted, now);
         }
-        thin(&mut entries, EXPORTED, Breadth::ROUTE, now);
+        thin(
+            &mut entries,
+            EXPORTED,
+            Breadth::ROUTE,
+            &Suspects::default(),
+            now,
+        );
         entries.split_off(entries.len().saturating_sub(8 * EXPORTED))
     }
 
@@ -122,7 +116,8 @@ impl Log {
         let rejections = entries.iter().filter(|it| it.is_rejected()).count();
         forget(entries, rejections, MOST_REJECTIONS, Entry::is_rejected);
         let room = room + entries.iter().filter(|it| it.is_in_flight()).count();
-        thin(entries, room, Breadth::ROUTE, now);
+        let suspects = Suspects::among(entries);
+        thin(entries, room, Breadth::ROUTE, &suspects, now);
         forget(entries, entries.len(), room, |it| !it.is_in_flight());
         entries.shrink_to(room.max(entries.len()) / 3 * 4);
         self.thinned_to = entries.len();
@@ -180,45 +175,6 @@ impl Log {
 fn forget(entries: &mut Vec<Entry>, count: usize, most: usize, kind: fn(&Entry) -> bool) {
     let mut excess = 0..count.saturating_sub(most);
     entries.retain(|entry| !kind(entry) || excess.next().is_none());
-}
-
-/// Merges acceptances that share a group of `breadth`, over ever longer spans, until no more than
-/// `room` entries are left. Failing that, it merges all of an account's, and then any.
-pub(super) fn thin(entries: &mut Vec<Entry>, room: usize, breadth: Breadth, now: Moment) {
-    let blunt = [Breadth::ACCOUNT, Breadth::ORIGIN].map(|breadth| (breadth, SPANS[2]));
-    for (breadth, span) in SPANS.map(|span| (breadth, span)).into_iter().chain(blunt) {
-        if entries.len() > room {
-            merge(entries, breadth, span, now);
-        }
-    }
-}
-
-/// Detail is kept where it tells most: in what is recent, or came shortly before a rejection.
-fn merge(entries: &mut Vec<Entry>, breadth: Breadth, span: f64, now: Moment) {
-    // For each group, the entry that takes in earlier ones, and the time of the next rejection.
-    let mut groups = HashMap::<Group, (Option<usize>, Moment)>::default();
-    for index in (0..entries.len()).rev() {
-        let entry = entries[index];
-        let group = entry.traits.group(breadth);
-        let (open, next) = groups.entry(group).or_insert((None, now));
-        let fits = |&later: &usize| {
-            let Entry { sent, answered, .. } = entries[later];
-            let age = now.since(sent).min(next.since(sent).times(4));
-            // A cap is known by what was in flight at a rejection.
-            (answered > *next) == (entry.answered > *next)
-                && sent.since(entry.first_sent).as_secs_f64() <= age.as_secs_f64() * span
-        };
-        match (entry.fate, open.filter(fits)) {
-            (Fate::InFlight, _) => {}
-            (Fate::Rejected(_), _) => (*open, *next) = (None, entry.sent),
-            (Fate::Accepted, None) => *open = Some(index),
-            (Fate::Accepted, Some(later)) => {
-                entries[later].absorb(&entry);
-                entries[index].count = 0;
-            }
-        }
-    }
-    entries.retain(|entry| entry.count > 0);
 }
 
 #[cfg(test)]

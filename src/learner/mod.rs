@@ -19,6 +19,7 @@ mod noise;
 mod quota;
 mod ramp;
 mod search;
+mod thinning;
 mod trial;
 
 use std::ops::Range;

@@ -10,6 +10,8 @@ use crate::limit::{Moment, Speed};
 
 /// Attempts that are closer than this, in seconds, were sent together.
 const TOGETHER: f64 = 1e-4;
+/// Attempts that were merged over more than this share of a meter's memory say little of its level.
+pub(super) const COARSE: f64 = 0.125;
 
 /// A meter with no size yet. The size is read off the level at which rejections come.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,7 +129,12 @@ impl Replay {
                     }
                     let first = ends.peek().map_or(it.at, |end| f64::from_bits(end.0.0));
                     let work = (it.answered_at - travel.as_secs_f64() - it.at).max(0.0);
-                    let (others, own) = (level, it.after(it.at - work));
+                    // Merged attempts would seem to end together, so of those that were spread out only the last counts.
+                    let own = match it.at - it.first_at > work * COARSE {
+                        true => it.accepted.min(1.0),
+                        false => it.after(it.at - work),
+                    };
+                    let others = level;
                     ends.push(Reverse(((it.at + work).to_bits(), own as u64)));
                     level += own;
                     (others + own.max(1.0), it.at..first)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::evidence::{MOST_NOISE, Nats, Tally};
 use super::fit::Question;
 use super::history::{Block, History};
-use super::model::{Model, Replay};
+use super::model::{COARSE, Model, Replay};
 use crate::limit::{HINT_RESOLUTION, JITTER, Speed};
 
 /// That the limit changed, so that the log before some block says nothing of it.
@@ -18,6 +18,9 @@ const CHANGE: Nats = -4.0;
 const BAN: Nats = -1.8;
 /// That it reopened at any other time than its meter did.
 const MISTIMED: Nats = -4.0;
+/// A meter allows at least this much of an attempt in the time of the longest block. A far slower one would
+/// have been seen closed for longer, though it can fit a job that recurs and is always rejected at one URL.
+const LEAST_PER_BLOCK: f64 = 0.125;
 /// The latest blocks give the marks that are tried, and the times that a meter must agree with.
 pub(super) const RECENT_BLOCKS: usize = 4;
 
@@ -99,7 +102,11 @@ impl Trial<'_> {
                 period.unwrap_or_else(|| self.question.latency.turnover()),
             ),
         };
-        let coarse = (size.max(1.0) / speed.get() / 8.0) as f32;
+        let longest = self.history.blocks.iter().map(Block::closed_for).max()?;
+        if speed.over(longest + HINT_RESOLUTION) < LEAST_PER_BLOCK {
+            return None;
+        }
+        let coarse = (size.max(1.0) / speed.get() * COARSE) as f32;
         let (mut split, mut own) = (Split::default(), Tally::default());
         let (mut end, mut best) = (self.replay.levels.len(), (f64::MIN, split));
         let mut consider = |split: Split, odds| {

@@ -23,7 +23,7 @@ pub struct Check {
 }
 
 impl Check {
-    fn new(what: &'static str, measured: f64, most: f64) -> Self {
+    pub(crate) fn new(what: &'static str, measured: f64, most: f64) -> Self {
         Self {
             what,
             measured,
@@ -31,12 +31,12 @@ impl Check {
         }
     }
 
-    fn no_failures(failed: usize) -> Self {
+    pub(crate) fn no_failures(failed: usize) -> Self {
         Self::new("failed jobs", failed as f64, 0.0)
     }
 
     /// Holds `tally` to the target for any bucket.
-    fn general(tally: &Tally, hint: Hint) -> Vec<Self> {
+    pub(crate) fn general(tally: &Tally, hint: Hint) -> Vec<Self> {
         let (mean, target) = (tally.mean(), Family::Short.target(hint));
         vec![
             Self::no_failures(tally.failed),

@@ -15,6 +15,7 @@ pub mod log;
 pub mod mixtures;
 pub mod nginx;
 pub mod peers;
+pub mod recurring;
 pub mod redis;
 pub mod services;
 pub mod sim;

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use tower_retry_after::testing::Hint;
 
 use support::harm::{self, Check};
+use support::recurring;
 use support::targets::HINTS;
 
 #[track_caller]
@@ -67,6 +68,26 @@ fn a_url_that_is_always_refused_fails_alone() {
     for hint in [Hint::RetryAfter, Hint::None] {
         assert_met(hint, &harm::with_one_refused_url(hint, 1));
     }
+}
+
+#[test]
+fn a_few_calls_and_a_quiet_minute_do_not_slow_a_batch() {
+    for hint in [Hint::RetryAfter, Hint::None] {
+        assert_met(hint, &recurring::after_a_few_calls(hint, 4));
+    }
+}
+
+#[test]
+fn a_batch_that_recurs_teaches_no_limit_on_the_url_that_is_always_unlucky() {
+    for hint in [Hint::RetryAfter, Hint::None] {
+        assert_met(hint, &recurring::with_a_batch_that_recurs(hint, 1));
+    }
+}
+
+#[test]
+fn a_busy_objects_limit_is_kept_among_far_more_calls_to_others() {
+    let [_, later] = recurring::with_one_busy_object(Hint::RetryAfter, 1);
+    assert_met("later batches", &later);
 }
 
 #[test]

@@ -156,6 +156,27 @@ test("a POST passes a strict preflight, and is not repeated after a masked 429",
   assert.deepEqual(seen, ["POST /strict", "POST /masked"]);
 });
 
+test("a request's own timeout starts again for a retry, and also covers a rejection's body", BOUNDED, async (t) => {
+  const seen = new Set<string | undefined>();
+  const server = createServer(({ url }, response) => {
+    const headers = { "access-control-allow-origin": "*", "access-control-expose-headers": "*", "retry-after": "6" };
+    response.writeHead(seen.has(url) ? 200 : 429, headers).end(seen.has(url) ? "taken" : "slow down");
+    seen.add(url);
+  });
+
+  const replies = await (await open(t)).evaluate(async (origin) => {
+    const module: Modules["probe"] = await import(`${location.origin}/pkg/probe.js`);
+    await module.default();
+    const get = (path: string, timeout: number, closeAfter?: number) => {
+      const client = new module.Probe("{}").with_timeout(timeout);
+      if (closeAfter) setTimeout(() => client.close(), closeAfter);
+      return client.send("GET", origin + path).then((it) => it.text, () => "no body");
+    };
+    return Promise.all([get("/retried", 2000), get("/in-time", 20_000, 4000), get("/too-late", 2000, 4000)]);
+  }, await listen(t, server));
+  assert.deepEqual(replies, ["taken", "slow down", "no body"]);
+});
+
 test("the same build finishes a batch under Node, which has no window", BOUNDED, async (t) => {
   assert.equal(globalThis.window, undefined);
   const [{ batch }, api] = [await load("page"), await (await fetch(`${pageUrl}api-origin`)).text()];

@@ -1,5 +1,7 @@
 //! Lets the tests make single calls through a layer with any settings.
 
+use std::time::Duration;
+
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
@@ -43,6 +45,8 @@ impl Reply {
 pub struct Probe {
     layer: RetryAfterLayer,
     client: ClientWithMiddleware,
+    /// reqwest's own, for each request.
+    timeout: Option<Duration>,
 }
 
 fn request(method: &str, url: &str, body: Option<String>) -> Result<Request, JsError> {
@@ -64,7 +68,11 @@ impl Probe {
         let client = ClientBuilder::new(reqwest::Client::new())
             .with(layer.clone())
             .build();
-        Ok(Self { layer, client })
+        Ok(Self {
+            layer,
+            client,
+            timeout: None,
+        })
     }
 
     /// Puts a second layer, with a governor of its own, beneath the first.
@@ -75,13 +83,19 @@ impl Probe {
         Self { client, ..self }
     }
 
+    pub fn with_timeout(self, millis: u32) -> Self {
+        let timeout = Some(Duration::from_millis(millis.into()));
+        Self { timeout, ..self }
+    }
+
     pub async fn send(
         &self,
         method: &str,
         url: &str,
         body: Option<String>,
     ) -> Result<Reply, JsError> {
-        let (request, mut extensions) = (request(method, url, body)?, Extensions::new());
+        let (mut request, mut extensions) = (request(method, url, body)?, Extensions::new());
+        *request.timeout_mut() = self.timeout;
         let result = self
             .client
             .execute_with_extensions(request, &mut extensions)

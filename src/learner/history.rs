@@ -14,8 +14,8 @@ use crate::limit::{
 /// A fit looks at about this many entries, and judges meters by this many blocks.
 const POINTS: usize = 640;
 pub(super) const MOST_BLOCKS: usize = 20;
-/// A shorter silence is a lull in the traffic, and not the end of it.
-const LULL: Duration = Duration::from_millis(500);
+/// A shorter silence may be a call's own backoff, and is not the end of the traffic.
+const LULL: Duration = Duration::from_millis(1500);
 
 /// One entry, in seconds from the start of the history.
 #[derive(Clone, Copy, Debug, Default)]

@@ -215,7 +215,10 @@ impl<Req, Res> Call<Req, Res> {
             return alarm.poll_unlikely(self.since, deadline, clock, cx);
         }
         while clock.now() < deadline {
-            ready!(alarm.poll_until(deadline.min(clock.now() + HEARTBEAT), clock, cx));
+            // The beat must not move between polls, since moving a timer wakes its task.
+            let beats = (clock.now() - self.since).div_duration_f64(HEARTBEAT) as u32;
+            let next = self.since + HEARTBEAT * beats.saturating_add(1);
+            ready!(alarm.poll_until(deadline.min(next), clock, cx));
         }
         Poll::Ready(())
     }

@@ -157,7 +157,9 @@ impl Queue {
             self.scopes.origin_of(waiter.place.scope),
         );
         if let Some(since) = origin.pauses.closed_since(&waiter.subject.traits, now) {
-            return self.after_running(since.max(waiter.place.since), DEAD_END);
+            return self
+                .stalls
+                .after_running(since.max(waiter.place.since), DEAD_END);
         }
         let moved_at = match waiter.line.map(|line| self.lines[line].slot) {
             Some(Slot::Parked(..))
@@ -171,7 +173,8 @@ impl Queue {
             Some(Slot::Parked(..)) => origin.moved_at,
             _ => self.moved_at,
         };
-        self.after_running(moved_at.max(waiter.since), DEAD_END)
+        self.stalls
+            .after_running(moved_at.max(waiter.since), DEAD_END)
     }
 
     fn opens_at(&self, id: WaiterId) -> Moment {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use self::watch::Post;
 use crate::clock::Clock;
 use crate::limit::Moment;
-use crate::runtime::{PLATFORM, Platform, Sleep, sleep_until, unconstrained};
+use crate::runtime::{Sleep, sleep_until, unconstrained};
 
 #[derive(Default)]
 pub(crate) enum Alarm {
@@ -20,6 +20,14 @@ pub(crate) enum Alarm {
 }
 
 impl Alarm {
+    /// When it should wake its task, if it has a timer of its own.
+    pub(crate) fn due(&self) -> Option<Moment> {
+        match self {
+            Self::Set(moment, _) => Some(*moment),
+            _ => None,
+        }
+    }
+
     pub(crate) fn poll_until(
         &mut self,
         moment: Moment,
@@ -42,7 +50,8 @@ impl Alarm {
     }
 
     /// The same, and cheaper for a wait that began at `since`, in the poll that first asks, and
-    /// that will most likely be called off soon.
+    /// that will most likely be called off soon. Not for the web, where an edge worker would cancel the
+    /// shared watch with the request that began it.
     #[inline]
     pub(crate) fn poll_unlikely(
         &mut self,
@@ -53,9 +62,8 @@ impl Alarm {
     ) -> Poll<()> {
         match self {
             Self::Watching(post) if post.will_wake(cx.waker()) => return Poll::Pending,
-            // With room for a first poll that was slow. An edge worker cancels a task when the request that
-            // began it ends, so there no watch can be shared.
-            Self::Unset if PLATFORM == Platform::Native && moment > since + watch::PERIOD * 10 => {
+            // With room for a first poll that was slow.
+            Self::Unset if moment > since + watch::PERIOD * 10 => {
                 if let Some(post) = Post::take(cx.waker()) {
                     *self = Self::Watching(post);
                     return Poll::Pending;

@@ -12,7 +12,7 @@ use crate::alarm::Alarm;
 use crate::error::Cause;
 use crate::governor::Readiness;
 use crate::replay::{Drained, Peeked, Redirect};
-use crate::runtime::{BoxFuture, Home};
+use crate::runtime::{BoxFuture, Home, PLATFORM, Platform};
 use crate::{Error, HttpRequest, HttpResponse, StopReason};
 
 pin_project! {
@@ -74,6 +74,11 @@ where
             this.call,
             &mut Context::from_waker(this.home.waker(cx.waker())),
         );
+        if PLATFORM == Platform::Web
+            && let Some(due) = this.alarm.due()
+        {
+            call.governor().notice_stall(due);
+        }
         let mut started = None;
         loop {
             let next = match this.stage.as_mut().project() {
@@ -131,12 +136,7 @@ where
                     Poll::Ready(Ok(response)) => call.on_response(response),
                     Poll::Ready(Err(error)) => call.on_error(error.into()),
                     Poll::Pending => {
-                        ready!(this.alarm.poll_unlikely(
-                            call.since,
-                            call.attempt_deadline(),
-                            call.clock(),
-                            cx
-                        ));
+                        ready!(call.poll_attempt_deadline(this.alarm, cx));
                         // End the attempt before its permit is given to another.
                         this.stage.set(Stage::Done);
                         call.on_timeout()
@@ -155,6 +155,10 @@ where
                 StageProjection::Done => panic!("`ResponseFuture` polled after completion"),
             };
             call.describe_if_asked();
+            if PLATFORM == Platform::Web {
+                // An alarm that nothing polls any more would seem to be late.
+                *this.alarm = Alarm::Unset;
+            }
             this.stage.set(match next {
                 Next::Queue => Stage::Queued {
                     inner_was: Readiness::Ready,

@@ -29,7 +29,7 @@ use crate::policy::Report;
 use crate::policy::classify::Judgement;
 use crate::policy::idempotency::{Effect, Safety};
 use crate::replay::{Drained, Head, Inner, Peeked, Redirect, Saved};
-use crate::runtime::BoxFuture;
+use crate::runtime::{BoxFuture, PLATFORM, Platform};
 use crate::{
     Error, Governor, HttpRequest, Replay, ReplayBody, RequestHead, RequestOptions, RetryAfterLayer,
     StopReason,
@@ -40,6 +40,10 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// With no deadline and no timeout, an attempt is left to the client's own timeouts for this long.
 const LONGEST_ATTEMPT: Duration = Duration::from_hours(1);
+
+/// On the web a call wakes this often during an attempt, since a late timer is all that tells a frozen
+/// tab from a slow server.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// What the retry loop does next.
 enum Next<Res> {
@@ -196,8 +200,27 @@ impl<Req, Res> Call<Req, Res> {
     fn attempt_deadline(&self) -> Moment {
         match self.layer.0.policy.attempt_timeout {
             Some(timeout) => self.deadline.or(Moment::NEVER).min(self.since + timeout),
-            None => self.deadline.or(self.since + LONGEST_ATTEMPT),
+            None => self.deadline.or(match PLATFORM {
+                Platform::Native => self.since + LONGEST_ATTEMPT,
+                Platform::Web => self.governor().after_running(self.since, LONGEST_ATTEMPT),
+            }),
         }
+    }
+
+    /// Ready when the current attempt must be cut off.
+    #[inline]
+    fn poll_attempt_deadline(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
+        let (deadline, clock) = (self.attempt_deadline(), self.clock());
+        if PLATFORM == Platform::Native {
+            return alarm.poll_unlikely(self.since, deadline, clock, cx);
+        }
+        while clock.now() < deadline {
+            // The beat must not move between polls, since moving a timer wakes its task.
+            let beats = (clock.now() - self.since).div_duration_f64(HEARTBEAT) as u32;
+            let next = self.since + HEARTBEAT * beats.saturating_add(1);
+            ready!(alarm.poll_until(deadline.min(next), clock, cx));
+        }
+        Poll::Ready(())
     }
 
     fn retry_at(&self) -> Moment {

@@ -316,6 +316,16 @@ impl Governor {
         self.with(|state| state.queue.dead_end_at(admission, since, now))
     }
 
+    /// Takes in that a call's own timer, which is `due` then, has not woken it before now.
+    pub(crate) fn notice_stall(&self, due: Moment) {
+        self.with(|state| state.queue.notice_stall(due, self.clock().now()));
+    }
+
+    /// When the program will have run for `span` since `from`.
+    pub(crate) fn after_running(&self, from: Moment, span: Duration) -> Moment {
+        self.with(|state| state.queue.after_running(from, span))
+    }
+
     /// Makes sure that the current runtime, if there is one, has a task for the supply.
     fn ensure_attendant(&self) {
         if let (Some(attend), Ok(runtime)) = (&self.0.attend, Handle::try_current()) {

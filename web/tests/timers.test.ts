@@ -85,7 +85,7 @@ async function freezeFirstBatch(t: TestContext, jobs: number, burst: number) {
   const [perSecond, nextJobs] = [10, 1000];
   let worst = 0;
   for (const [rejections, reject] of Object.entries(REJECTIONS)) {
-    for (const seconds of [20, 85, 119, 300]) {
+    for (const seconds of [2, 9, 20, 85, 119, 300]) {
       // Before the first answers have come, and after.
       for (const delay of [10, 500]) {
         const [label, client] = [`${rejections}, ${seconds} s from ${delay} ms`, probe()];
@@ -105,11 +105,21 @@ async function freezeFirstBatch(t: TestContext, jobs: number, burst: number) {
 
 test("a freeze during a small batch loses no job, and does not slow the next", (t) => freezeFirstBatch(t, 13, 10));
 
-test(
-  "a freeze while no call is queued loses no job, and does not slow the next batch",
-  { todo: "only the queue's timer notices a freeze" },
-  (t) => freezeFirstBatch(t, 4, 1),
-);
+test("a freeze while no call is queued loses no job, and does not slow the next batch", (t) => freezeFirstBatch(t, 4, 1));
+
+test("a freeze does not count towards the hour that an attempt is given", async () => {
+  const [hour, began] = [3_600_000, world.serve(() => reply(200))];
+  const until = hide({ seconds: 7200, beat: Infinity }, began + 10);
+  // Overdue timers may well fire before the answer is read.
+  world.answerComes = () => until + 50;
+  assert.equal((await world.run(probe().send("POST", "https://api.example.com/charges", "pay"))).status, 200);
+
+  const hungAt = world.serve(() => reply(200));
+  world.answerComes = (due) => due + 2 * hour;
+  const { stop_reason } = await world.run(probe().send("GET", "https://api.example.com/hangs"));
+  assert.deepEqual([stop_reason, Math.floor((world.now - hungAt) / 1000)], ["Deadline", hour / 1000]);
+  await world.run(world.wait(2 * hour));
+});
 
 test("a server that stays closed is given up on, however late the timers", async () => {
   const began = world.serve(REJECTIONS.hidden);

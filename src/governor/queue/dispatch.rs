@@ -157,9 +157,7 @@ impl Queue {
             self.scopes.origin_of(waiter.place.scope),
         );
         if let Some(since) = origin.pauses.closed_since(&waiter.subject.traits, now) {
-            return self
-                .stalls
-                .after_running(since.max(waiter.place.since), DEAD_END);
+            return self.after_running(since.max(waiter.place.since), DEAD_END);
         }
         let moved_at = match waiter.line.map(|line| self.lines[line].slot) {
             Some(Slot::Parked(..))
@@ -173,8 +171,7 @@ impl Queue {
             Some(Slot::Parked(..)) => origin.moved_at,
             _ => self.moved_at,
         };
-        self.stalls
-            .after_running(moved_at.max(waiter.since), DEAD_END)
+        self.after_running(moved_at.max(waiter.since), DEAD_END)
     }
 
     fn opens_at(&self, id: WaiterId) -> Moment {

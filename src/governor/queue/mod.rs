@@ -142,7 +142,12 @@ impl Queue {
         self.next_due.min(lapse)
     }
 
-    /// Takes in that the timer, which is `due` then, has not fired yet.
+    /// When the program will have run for `span` since `from`.
+    pub(super) fn after_running(&self, from: Moment, span: Duration) -> Moment {
+        self.stalls.after_running(from, span)
+    }
+
+    /// Takes in that a timer, which is `due` then, has not fired yet.
     pub(super) fn notice_stall(&mut self, due: Moment, now: Moment) {
         if let Some(stall) = self.stalls.notice(due, now) {
             self.scopes
@@ -413,9 +418,7 @@ impl Queue {
     pub(super) fn dead_end_at(&self, admission: &Admission, since: Moment, now: Moment) -> Moment {
         match admission.stage {
             Stage::Queued(id) => self.gives_up_at(&self.lines[id], now),
-            _ => self
-                .stalls
-                .after_running(self.moved_at.max(since), DEAD_END),
+            _ => self.after_running(self.moved_at.max(since), DEAD_END),
         }
     }
 

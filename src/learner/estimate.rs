@@ -158,6 +158,8 @@ struct Grounds<'a> {
     refuted: Option<Estimate>,
     latency: &'a Latency,
     demand: Demand,
+    /// The first point of the traffic that ran into the block.
+    busy_from: usize,
     /// The speed just before the block, and the speed lately, with the block's own time.
     reached: Speed,
     steady: Speed,
@@ -182,6 +184,7 @@ impl<'a> Grounds<'a> {
             refuted: old.filter(is_refuted).map(|belief| belief.estimate),
             latency,
             demand,
+            busy_from,
             reached: speed_of(LAST_FEW, block.began),
             steady: speed_of(LATELY, block.open_by),
             crowding: match demand {
@@ -261,7 +264,7 @@ impl<'a> Grounds<'a> {
         } = *self;
         // What was carried through idle time says nothing of the limiter.
         let earlier = fit.history.blocks[..fit.place].last();
-        let speed = match earlier.filter(|it| it.index >= fit.history.busy_from(&fit.block)) {
+        let speed = match earlier.filter(|it| it.index >= self.busy_from) {
             None => steady.towards(reached.max(steady), 0.5),
             Some(earlier) => {
                 let carried = self.carried(0.0);

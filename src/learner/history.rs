@@ -212,7 +212,7 @@ impl History {
     }
 
     /// Of the last `count` acceptances before `block`: when the first was sent, and how many there were.
-    /// Those before a long silence are left out.
+    /// Those before a long silence or a stall are left out.
     pub(super) fn last(&self, count: f64, block: &Block) -> (Moment, f64) {
         self.last_from(0, count, block)
     }
@@ -221,8 +221,9 @@ impl History {
     pub(super) fn last_from(&self, first: usize, count: f64, block: &Block) -> (Moment, f64) {
         let (mut from, mut found) = (self.seconds(block.began), 0.0);
         let longest = (FORGOTTEN_AFTER + block.closed_for() * 4).as_secs_f64();
+        let resumed = self.seconds(self.resumed_before(block));
         for point in self.points[first..block.index].iter().rev() {
-            if from - point.at > longest {
+            if from - point.at > longest || point.at < resumed {
                 break;
             } else if found < count && point.accepted > 0.0 {
                 let taken = point.accepted.min(count - found);

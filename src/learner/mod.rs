@@ -12,6 +12,7 @@ mod fit;
 #[cfg(feature = "serde")]
 mod hearsay;
 mod history;
+mod lag;
 mod learned;
 mod log;
 mod model;
@@ -186,7 +187,7 @@ impl Learner {
         now: Moment,
     ) {
         self.log.settle(stamp.number, Fate::Accepted, now);
-        (self.ramp).on_answer(now.since(stamp.sent), traffic);
+        self.ramp.on_answer(stamp.sent, traffic, now);
         if let Some(learned) = &mut self.learned {
             let purpose = learned.on_answer(stamp, traits);
             learned.noise.on_accepted(purpose);

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::Traffic;
+use super::lag::Lag;
 use crate::Rate;
 use crate::limit::{FIRST_PATIENCE, Gate, Moment, Nanos};
+use crate::runtime::{PLATFORM, Platform};
 
 /// Few enough to be cheap to lose, and enough that a handful of calls never waits.
 const FIRST_ALLOWANCE: f64 = 4.0;
@@ -24,6 +26,7 @@ pub(super) struct Ramp {
     allowance: f64,
     at_risk: f64,
     updated_at: Moment,
+    lag: Lag,
 }
 
 impl Ramp {
@@ -39,6 +42,7 @@ impl Ramp {
             allowance: room.max(FIRST_ALLOWANCE),
             at_risk: 0.0,
             updated_at: Moment::START,
+            lag: Lag::default(),
         }
     }
 
@@ -62,12 +66,25 @@ impl Ramp {
         f64::from(traffic.peers + 1).min(self.allowance)
     }
 
+    /// On the web it is stretched by the lag, but never so far that attempts go slower than at first.
+    #[inline]
+    fn patience(&self, traffic: &Traffic, now: Moment) -> Nanos {
+        let patience = traffic.latency.patience();
+        if PLATFORM == Platform::Native {
+            return patience;
+        }
+        let patience = Duration::from(patience);
+        let longest = patience.mul_f64((self.allowance / self.first_allowance).max(1.0));
+        let stretched = self.lag.at(now).map_or(longest, |lag| patience + lag);
+        stretched.min(longest).into()
+    }
+
     #[inline]
     pub(super) fn gate(&mut self, traffic: &Traffic, now: Moment) -> Gate {
         if self.at_risk + self.weight(traffic) <= self.allowance {
             return Gate::Open;
         }
-        let patience = traffic.latency.patience();
+        let patience = self.patience(traffic, now);
         self.age(patience, now);
         let excess = (self.at_risk + self.weight(traffic) - self.allowance).max(0.0);
         Gate::at(
@@ -78,14 +95,21 @@ impl Ramp {
 
     #[inline]
     pub(super) fn on_sent(&mut self, traffic: &Traffic, now: Moment) {
-        self.age(traffic.latency.patience(), now);
+        self.age(self.patience(traffic, now), now);
+        if PLATFORM == Platform::Web && self.at_risk == 0.0 {
+            self.lag.restart(now);
+        }
         self.at_risk += self.weight(traffic);
     }
 
     /// If attempts are queueing, more of them would be no quicker, and more would be caught.
     #[inline]
-    pub(super) fn on_answer(&mut self, age: Nanos, traffic: &Traffic) {
-        let unaged = (1.0 - age.over(traffic.latency.patience())).max(0.0) * self.weight(traffic);
+    pub(super) fn on_answer(&mut self, sent: Moment, traffic: &Traffic, now: Moment) {
+        if PLATFORM == Platform::Web {
+            self.lag.on_answer(sent, now);
+        }
+        let aged = now.since(sent).over(self.patience(traffic, now));
+        let unaged = (1.0 - aged).max(0.0) * self.weight(traffic);
         match traffic.latency.is_queueing() {
             true => self.at_risk = (self.at_risk - unaged).max(0.0),
             false => self.clear(unaged),
@@ -123,7 +147,7 @@ mod tests {
             ramp.on_sent(traffic, Moment::START);
             sent += 1;
         }
-        (0..sent).for_each(|_| ramp.on_answer(Duration::ZERO.into(), traffic));
+        (0..sent).for_each(|_| ramp.on_answer(Moment::START, traffic, Moment::START));
         sent
     }
 

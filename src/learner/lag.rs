@@ -7,11 +7,15 @@ use std::time::Duration;
 
 use crate::limit::Moment;
 
+/// The quickest answer is the standard for this long, since it may have come from a cache or another route.
+const MEMORY: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Default)]
 pub(super) struct Lag {
     /// No attempt that was sent after this has been answered.
     unanswered_since: Moment,
     quickest: Option<Duration>,
+    quickest_at: Moment,
 }
 
 impl Lag {
@@ -22,7 +26,9 @@ impl Lag {
 
     pub(super) fn on_answer(&mut self, sent: Moment, now: Moment) {
         self.unanswered_since = self.unanswered_since.max(sent);
-        self.quickest = Some(self.quickest.unwrap_or(Duration::MAX).min(now - sent));
+        if self.quickest.is_none_or(|it| now - sent < it) || now > self.quickest_at + MEMORY {
+            (self.quickest, self.quickest_at) = (Some(now - sent), now);
+        }
     }
 
     /// Unknown until there is an answer. One slow answer is no lag, since later ones overtake it.
@@ -51,5 +57,6 @@ mod tests {
         assert_eq!(lag_after(&[(800, 850), (0, 860)], 860), Some(10));
         assert_eq!(lag_after(&[(0, 50), (10, 400)], 400), Some(340));
         assert_eq!(lag_after(&[(0, 50)], 3000), Some(2950));
+        assert_eq!(lag_after(&[(0, 1), (9000, 11_000)], 11_000), Some(0));
     }
 }

@@ -66,17 +66,28 @@ impl Ramp {
         f64::from(traffic.peers + 1).min(self.allowance)
     }
 
-    /// On the web it is stretched by the lag, but never so far that attempts go slower than at first.
+    /// From 1 while answers keep up, down towards 0 as they lag. Only the web's are known to.
+    #[inline]
+    fn promptness(&self, traffic: &Traffic, now: Moment) -> f64 {
+        match PLATFORM {
+            Platform::Native => 1.0,
+            Platform::Web => self.lag.at(now).map_or(0.0, |lag| {
+                let patience = Duration::from(traffic.latency.patience());
+                patience.div_duration_f64(patience + lag)
+            }),
+        }
+    }
+
+    /// A lag stretches it, but never so far that attempts go slower than at first.
     #[inline]
     fn patience(&self, traffic: &Traffic, now: Moment) -> Nanos {
         let patience = traffic.latency.patience();
         if PLATFORM == Platform::Native {
             return patience;
         }
-        let patience = Duration::from(patience);
-        let longest = patience.mul_f64((self.allowance / self.first_allowance).max(1.0));
-        let stretched = self.lag.at(now).map_or(longest, |lag| patience + lag);
-        stretched.min(longest).into()
+        let least = (self.first_allowance / self.allowance).min(1.0);
+        let pace = self.promptness(traffic, now).max(least);
+        Duration::from(patience).div_f64(pace).into()
     }
 
     #[inline]
@@ -84,8 +95,8 @@ impl Ramp {
         if self.at_risk + self.weight(traffic) <= self.allowance {
             return Gate::Open;
         }
+        self.age(traffic, now);
         let patience = self.patience(traffic, now);
-        self.age(patience, now);
         let excess = (self.at_risk + self.weight(traffic) - self.allowance).max(0.0);
         Gate::at(
             now + Duration::from(patience).mul_f64(excess / self.allowance),
@@ -95,7 +106,7 @@ impl Ramp {
 
     #[inline]
     pub(super) fn on_sent(&mut self, traffic: &Traffic, now: Moment) {
-        self.age(self.patience(traffic, now), now);
+        self.age(traffic, now);
         if PLATFORM == Platform::Web && self.at_risk == 0.0 {
             self.lag.restart(now);
         }
@@ -112,25 +123,27 @@ impl Ramp {
         let unaged = (1.0 - aged).max(0.0) * self.weight(traffic);
         match traffic.latency.is_queueing() {
             true => self.at_risk = (self.at_risk - unaged).max(0.0),
-            false => self.clear(unaged),
+            false => self.clear(unaged, traffic, now),
         }
     }
 
     #[inline]
-    fn age(&mut self, patience: Nanos, now: Moment) {
+    fn age(&mut self, traffic: &Traffic, now: Moment) {
         if self.at_risk > 0.0 {
-            self.clear(self.allowance * now.since(self.updated_at).over(patience));
+            let aged = now.since(self.updated_at).over(self.patience(traffic, now));
+            self.clear(self.allowance * aged, traffic, now);
         }
         self.updated_at = self.updated_at.max(now);
     }
 
     /// Counts `attempts` as no longer at risk. An allowance that is not being used does not grow.
     #[inline]
-    fn clear(&mut self, attempts: f64) {
+    fn clear(&mut self, attempts: f64, traffic: &Traffic, now: Moment) {
         let cleared = attempts.min(self.at_risk);
         if 2.0 * self.at_risk >= self.allowance {
             let is_small = self.allowance < DOUBLE_UNTIL;
-            self.allowance += if is_small { cleared } else { cleared * GROWTH };
+            let growth = if is_small { cleared } else { cleared * GROWTH };
+            self.allowance += growth * self.promptness(traffic, now);
         }
         self.at_risk -= cleared;
     }

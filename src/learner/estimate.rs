@@ -175,8 +175,10 @@ impl<'a> Grounds<'a> {
             let (from, count) = history.last_from(busy_from, count, block);
             Speed::of(count.max(1.0), (until - from).max(JITTER))
         };
-        let lately = history.last_from(busy_from, LATELY, block).0;
+        let (lately, accepted) = history.last_from(busy_from, LATELY, block);
         let blocks = history.blocks.iter().filter(|it| it.began >= lately);
+        // Blocks among a handful of attempts say too little for their speed to be kept for long.
+        let weight = (accepted / LAST_FEW).min(1.0).powi(2);
         let is_refuted = |it: &&Belief| it.support() > Support::Guess && !it.doubt.is_testing();
         Self {
             fit,
@@ -188,7 +190,7 @@ impl<'a> Grounds<'a> {
             reached: speed_of(LAST_FEW, block.began),
             steady: speed_of(LATELY, block.open_by),
             crowding: match demand {
-                Demand::Batch => (blocks.count() as f64 - CROWD).max(0.0),
+                Demand::Batch => (blocks.count() as f64 - CROWD).max(0.0) * weight,
                 Demand::Stream => 0.0,
             },
         }
@@ -285,7 +287,10 @@ impl<'a> Grounds<'a> {
             speed
         };
         // However slow the calls have been, the limiter took one again at the end of the block.
-        let slowest = Speed::of(1.0, fit.block.paused_for() + HINT_RESOLUTION);
+        // If that was soon after the one before, it is likely to allow at least half of that pace.
+        let gap = fit.block.open_by - fit.history.last(1.0, &fit.block).0;
+        let slowest = Speed::of(1.0, fit.block.paused_for() + HINT_RESOLUTION)
+            .max(Speed::of(0.5, gap.max(JITTER)));
         // One block that nothing explains does not undo all that a limit had shown.
         let shown = self
             .old

@@ -197,6 +197,7 @@ impl Question {
             all: all - inside,
             block,
             place,
+            longest_block: history.blocks.iter().map(Block::closed_for).max()?,
             replay: Replay::default(),
             candidates: Vec::new(),
         };

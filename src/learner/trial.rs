@@ -69,6 +69,8 @@ pub(super) struct Trial<'a> {
     /// The block in question, and its place among the history's.
     pub(super) block: Block,
     pub(super) place: usize,
+    /// For how long the longest of them all was closed.
+    pub(super) longest_block: Duration,
     pub(super) replay: Replay,
     /// In the order that they were tried.
     pub(super) candidates: Vec<Candidate>,
@@ -102,8 +104,7 @@ impl Trial<'_> {
                 period.unwrap_or_else(|| self.question.latency.turnover()),
             ),
         };
-        let longest = self.history.blocks.iter().map(Block::closed_for).max()?;
-        if speed.over(longest + HINT_RESOLUTION) < LEAST_PER_BLOCK {
+        if speed.over(self.longest_block + HINT_RESOLUTION) < LEAST_PER_BLOCK {
             return None;
         }
         let coarse = (size.max(1.0) / speed.get() * COARSE) as f32;

@@ -10,7 +10,7 @@ use tower_retry_after::testing::{Arrival, Hint, Limit, Reply};
 use tower_retry_after::{Learning, Rate};
 
 use crate::sim::{Run, builder, in_virtual_time, layer, ms, run, secs, unlimited, work_through};
-use crate::targets::{Family, Tally, mean};
+use crate::targets::{Family, Score, Tally, mean};
 
 const WORKERS: usize = 64;
 
@@ -35,11 +35,11 @@ impl Check {
         Self::new("failed jobs", failed as f64, 0.0)
     }
 
-    /// Holds `tally` to the target for any bucket.
-    pub(crate) fn general(tally: &Tally, hint: Hint) -> Vec<Self> {
-        let (mean, target) = (tally.mean(), Family::Short.target(hint));
+    /// Holds a `mean` score to the target for any bucket.
+    pub(crate) fn general(failed: usize, mean: Score, hint: Hint) -> Vec<Self> {
+        let target = Family::Short.target(hint);
         vec![
-            Self::no_failures(tally.failed),
+            Self::no_failures(failed),
             Self::new("rejected, % of jobs", mean.rejected, target.rejected),
             Self::new("time over ideal", mean.time, target.time),
         ]
@@ -131,7 +131,7 @@ pub fn with_a_limit_that_halves_and_doubles(hint: Hint, seeds: u64) -> Vec<Check
         });
         tally.add(&run, JOBS, secs(120));
     }
-    Check::general(&tally, hint)
+    Check::general(tally.failed, tally.mean(), hint)
 }
 
 /// 500 jobs at once, after 2,000 and ten idle minutes, at 100 a second.

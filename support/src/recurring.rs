@@ -12,7 +12,7 @@ use crate::harm::Check;
 use crate::sim::{
     Scenario, Shape, in_virtual_time, layer, ms, secs, unlimited, work_through, work_through_with,
 };
-use crate::targets::{Family, mean};
+use crate::targets::{Score, mean};
 
 /// What became of some batches that went through one layer.
 #[derive(Default)]
@@ -44,15 +44,12 @@ impl Batches {
     }
 
     fn checks(self, hint: Hint) -> Vec<Check> {
-        let target = Family::Short.target(hint);
         let rejected = 100.0 * self.rejected as f64 / self.jobs as f64;
         let slowest = self.times.iter().copied().fold(0.0, f64::max);
-        vec![
-            Check::no_failures(self.failed),
-            Check::new("rejected, % of jobs", rejected, target.rejected),
-            Check::new("time over ideal", mean(self.times), target.time),
-            Check::new("the same, for the slowest batch", slowest, 2.0),
-        ]
+        let time = mean(self.times);
+        let mut checks = Check::general(self.failed, Score { rejected, time }, hint);
+        checks.push(Check::new("the same, for the slowest batch", slowest, 2.0));
+        checks
     }
 }
 

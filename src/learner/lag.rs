@@ -19,11 +19,6 @@ pub(super) struct Lag {
 }
 
 impl Lag {
-    /// Takes in an attempt that follows idle time.
-    pub(super) fn restart(&mut self, now: Moment) {
-        self.unanswered_since = now;
-    }
-
     pub(super) fn on_answer(&mut self, sent: Moment, now: Moment) {
         self.unanswered_since = self.unanswered_since.max(sent);
         if self.quickest.is_none_or(|it| now - sent < it) || now > self.quickest_at + MEMORY {

@@ -108,7 +108,8 @@ impl Ramp {
     pub(super) fn on_sent(&mut self, traffic: &Traffic, now: Moment) {
         self.age(traffic, now);
         if PLATFORM == Platform::Web && self.at_risk == 0.0 {
-            self.lag.restart(now);
+            // After idle time the calls may be of another kind.
+            self.lag = Lag::default();
         }
         self.at_risk += self.weight(traffic);
     }

@@ -3,10 +3,8 @@
 import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
 
-import { load } from "./support/modules.ts";
+import { probe, rejectedOf, sendAll } from "./support/batch.ts";
 import { type Attempt, bucket, reply, world } from "./support/world.ts";
-
-const { Probe } = await load("probe");
 
 /** For how many seconds timers are late, and on what beat they fire meanwhile. A frozen tab has none. */
 const TABS = {
@@ -18,9 +16,6 @@ const REJECTIONS = { exposed: () => reply(429, { "retry-after": "1" }), hidden: 
 /** Requests a second, and the burst. */
 const LIMITS = [[5, 1], [20, 1], [10, 10]];
 
-const probe = (settings = {}) => new Probe(JSON.stringify({ jitter_seed: 1, ...settings }));
-const rejectedOf = (attempts: Attempt[]) => attempts.filter((it) => it.status !== 200);
-
 /** Makes timers late from `from` on, and returns when that ends. */
 function hide({ seconds, beat }: typeof TABS.frozen, from: number) {
   const until = from + seconds * 1000;
@@ -28,11 +23,6 @@ function hide({ seconds, beat }: typeof TABS.frozen, from: number) {
   world.timerFires = (due) => (due < from || due >= until ? due : Math.min(onBeat(due), until));
   if (beat === Infinity) world.answerComes = world.timerFires;
   return until;
-}
-
-async function sendAll(client: InstanceType<typeof Probe>, jobs: number) {
-  const calls = Array.from({ length: jobs }, (_, id) => client.send("GET", `https://api.example.com/jobs/${id}`));
-  return (await world.run(Promise.all(calls))).filter((it) => it.status !== 200).length;
 }
 
 /** The most of `attempts` in any span of `ms`. */
@@ -85,7 +75,7 @@ async function freezeFirstBatch(t: TestContext, jobs: number, burst: number) {
   const [perSecond, nextJobs] = [10, 1000];
   let worst = 0;
   for (const [rejections, reject] of Object.entries(REJECTIONS)) {
-    for (const seconds of [2, 9, 20, 85, 119, 300]) {
+    for (const seconds of [0, 2, 9, 20, 85, 119, 300]) {
       // Before the first answers have come, and after.
       for (const delay of [10, 500]) {
         const [label, client] = [`${rejections}, ${seconds} s from ${delay} ms`, probe()];

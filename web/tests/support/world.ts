@@ -21,12 +21,25 @@ const onTime: Timing = (due) => due;
 
 const TRAVEL_MS = 10;
 
+/** How long things take, in ms. */
+const QUICK = {
+  /** The page's own thread is busy for this long in each `fetch`. */
+  sending: 0,
+  /** The server's work on a request that it accepts. */
+  work: () => 0,
+  /** Further requests wait in the browser. */
+  connections: Infinity,
+};
+
 class World {
   now = 1000;
   attempts: Attempt[] = [];
   server: Server = () => null;
   timerFires = onTime;
   answerComes = onTime;
+  #pace = QUICK;
+  #connected = 0;
+  #unconnected: (() => void)[] = [];
   #events = new Map<number, { at: number; run: () => void }>();
   #lastId = 0;
 
@@ -41,7 +54,8 @@ class World {
   }
 
   /** Begins a test, with time counted from its start. */
-  serve(server: Server) {
+  serve(server: Server, pace: Partial<typeof QUICK> = {}) {
+    this.#pace = { ...QUICK, ...pace };
     Object.assign(this, { server, attempts: [], timerFires: onTime, answerComes: onTime });
     return this.now;
   }
@@ -79,11 +93,16 @@ class World {
 
   async #fetch(request: Request) {
     const { method, url, headers } = request;
+    this.now += this.#pace.sending;
+    if (++this.#connected > this.#pace.connections) await new Promise<void>((go) => this.#unconnected.push(go));
     const attempt: Attempt = { at: this.now, method, url, headers, body: await request.text() };
     this.attempts.push(attempt);
     const response = this.server(attempt);
     attempt.status = response?.status;
-    await new Promise<void>((resolve) => this.#at(this.answerComes(this.now + 2 * TRAVEL_MS), resolve));
+    const due = attempt.at + 2 * TRAVEL_MS + (response?.ok ? this.#pace.work() : 0);
+    await new Promise<void>((resolve) => this.#at(this.answerComes(due), resolve));
+    this.#connected -= 1;
+    this.#unconnected.shift()?.();
     if (!response) throw new TypeError("Failed to fetch");
     return Object.defineProperty(response, "url", { value: url });
   }

@@ -1,14 +1,13 @@
 // The example as a user starts it, in headless Chromium and under Node, against real servers.
 
 import assert from "node:assert/strict";
-import { type ChildProcessByStdio, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
-import type { Readable } from "node:stream";
-import { type TestContext, after, before, test } from "node:test";
+import { type TestContext, after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { type Browser, type Page, chromium } from "playwright-core";
+import { type Page, chromium } from "playwright-core";
 
 import { listen } from "./support/listen.ts";
 import { type Modules, load } from "./support/modules.ts";
@@ -30,24 +29,17 @@ const JOBS = 1000;
 const RETRY_AFTER_MS = 1000;
 const BOUNDED = { timeout: 90_000 };
 
-let example: ChildProcessByStdio<null, Readable, null>;
-let browser: Browser;
-let pageUrl = "";
-
-before(async () => {
-  example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] });
-  for await (const line of createInterface(example.stdout)) {
-    [pageUrl] = line.match(/http:\S+/) ?? [""];
-    break;
-  }
-  assert.ok(pageUrl, "the example did not start");
-  assert.ok(process.env.CHROMIUM, "set CHROMIUM to the browser's path");
-  browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
-});
+// Not in a `before` hook, where the time to build the page would count against the first test.
+assert.ok(process.env.CHROMIUM, "set CHROMIUM to the browser's path");
+const example = spawn("cargo", ["run", "--quiet"], { stdio: ["ignore", "pipe", "inherit"] });
+process.on("exit", () => example.kill());
+const { value: greeting } = await createInterface(example.stdout)[Symbol.asyncIterator]().next();
+const pageUrl = greeting?.match(/http:\S+/)?.[0] ?? assert.fail("the example did not start");
+const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
 
 after(async () => {
   example.kill();
-  await browser?.close();
+  await browser.close();
 });
 
 /** Notes each fetch of a job in `globalThis.fetches`. It also runs inside the page. */

@@ -213,3 +213,20 @@ async fn one_url_in_a_stated_scope_has_its_limit_learned() {
         record.rejected()
     );
 }
+
+#[test]
+fn a_reported_quota_is_followed_after_a_spell_of_slow_answers() {
+    for spell in [secs(0)..secs(3), secs(3)..secs(6)] {
+        let scenario = Scenario {
+            hint: Hint::Both,
+            ..bucket(100, 4000)
+        };
+        let slow = spell.clone();
+        let server = (scenario.server(0))
+            .work_with(move |arrival| slow.contains(&arrival.at).then_some(ms(600)));
+        let run = run(server, scenario.jobs, 256, |server| layer(0).layer(server));
+        let later = run.attempts(spell.end + secs(4)..run.elapsed);
+        assert_eq!((run.failed, later.rejected), (0, 0), "{spell:?}");
+        assert!(run.elapsed < secs(46), "{spell:?}: {:?}", run.elapsed);
+    }
+}

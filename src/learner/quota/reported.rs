@@ -21,6 +21,8 @@ use crate::{Rate, Unit};
 /// Rejections take over when it has held calls back this often.
 const TINY: f64 = 4.0;
 const SET_ASIDE_AFTER: u8 = 4;
+/// It is tried again once answers have become this many times quicker.
+const RECOVERY: u32 = 4;
 const SHORT_WINDOW: Duration = Duration::from_secs(5);
 /// In a longer window than this, a second is not worth a rejection.
 const LONGEST_TIMED: Duration = Duration::from_secs(31);
@@ -55,7 +57,9 @@ pub(super) struct Reported {
     has_failed: bool,
     /// When the window ends, if it was seen to begin and its reset is too coarse to say.
     timed_end: Moment,
+    /// How often it has said too little, and how slow answers were the last time that was counted.
     useless: u8,
+    useless_with: Duration,
 }
 
 impl Reported {
@@ -169,12 +173,20 @@ impl Reported {
         self.ledger.push(stamp, 1.0);
         (self.due, self.lowest) = (due, None);
         self.window.iter_mut().for_each(|it| it.take(1, due));
-        let unseen = self.refill.speed.map_or(0.0, |it| it.over(latency.slow()));
+        let slow = latency.slow();
+        if slow * RECOVERY < self.useless_with {
+            self.useless = 0;
+        }
+        // A queue on the way will pass, and is no reason to send more.
+        let refill = self.refill.speed.filter(|_| !latency.is_queueing());
+        let unseen = refill.map_or(0.0, |it| it.over(slow));
         let is_useless = self.size <= TINY
             || (unseen > self.size && self.window.is_none())
             || unseen > 2.0 * self.size;
         let has_held = self.size > 0.0 && (is_pressed || self.latest.remaining == 0.0);
-        self.useless = self.useless.saturating_add((is_useless && has_held).into());
+        if is_useless && has_held && self.useless < SET_ASIDE_AFTER {
+            (self.useless, self.useless_with) = (self.useless + 1, slow);
+        }
     }
 
     /// Takes back an attempt that it did not count.

@@ -48,7 +48,8 @@ const MOST_GROUPS: usize = 16_384;
 /// A guess must not be what fails a call, so the call goes this long before it would give up.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
 /// After a longer stall we start slowly again, since all that has waited would otherwise go at once.
-const LONG_STALL: Duration = Duration::from_secs(10);
+/// A background tab's timers are less late than this.
+const LONG_STALL: Duration = Duration::from_secs(2);
 
 /// An attempt with its answer.
 #[derive(Clone, Copy, Debug)]

@@ -50,6 +50,7 @@ impl Ramp {
     pub(super) fn restart(&mut self, in_flight: usize, now: Moment) {
         self.allowance = self.allowance.min(self.first_allowance);
         (self.at_risk, self.updated_at) = (self.at_risk.min(in_flight as f64), now);
+        self.lag = Lag::default();
     }
 
     pub(super) fn shrink(&mut self) {

@@ -22,7 +22,7 @@ use crate::{Rate, Unit};
 const TINY: f64 = 4.0;
 const SET_ASIDE_AFTER: u8 = 4;
 /// It is tried again once answers have become this many times quicker.
-const RECOVERY: u32 = 4;
+const RECOVERY: u32 = 2;
 const SHORT_WINDOW: Duration = Duration::from_secs(5);
 /// In a longer window than this, a second is not worth a rejection.
 const LONGEST_TIMED: Duration = Duration::from_secs(31);
